@@ -1,0 +1,5 @@
+//! Typed, layered settings.
+
+mod schema;
+
+pub use schema::*;

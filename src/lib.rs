@@ -1,0 +1,15 @@
+//! cloche works through a backlog unattended, and closes only what it has verified.
+//!
+//! Modules are listed from the bottom up; each uses only those in the groups above it here.
+
+pub mod model;
+
+pub mod config;
+
+pub mod gateway;
+
+pub mod sandbox;
+pub mod tracker;
+pub mod workflow;
+
+pub mod agent;

@@ -1,0 +1,73 @@
+//! The error that crosses module seams: what happened, where, and what to do next.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose problem it is. The command line turns this into the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Bad usage, config, workflow or backlog.
+    Usage,
+    /// The tracker, sandbox, agent or repository can't be used. Never a verdict on a task.
+    Unusable,
+    /// A loop-wide budget or a provider's usage limit is spent.
+    Limit,
+    /// A person asked us to stop.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    pub hints: Vec<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), hints: Vec::new() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub fn unusable(message: impl Display) -> Self {
+        Self::new(ErrorKind::Unusable, message)
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new(ErrorKind::Interrupted, "interrupted")
+    }
+
+    /// A file operation failed: `action` is a verb, as in "cannot *read* PATH".
+    pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+        let error = Self::unusable(format!("cannot {action} {}: {cause}", path.display()));
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                error.hint("free some disk space and run the same command again")
+            }
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                error.hint("check that path's owner and permissions")
+            }
+            _ => error,
+        }
+    }
+
+    #[must_use]
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hints.push(hint.into());
+        self
+    }
+
+    /// Puts `place` in front of the message.
+    #[must_use]
+    pub fn context(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}

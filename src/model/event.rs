@@ -1,0 +1,92 @@
+//! The one event stream, which feeds the store, the terminal and `--json`.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, RunId, RunState, TaskId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// Passing progress, such as a line of an image build or an agent's tool call.
+    Detail,
+    Info,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    LoopStarted { branch: String, sandbox: String, workflow: String, workers: usize },
+    /// How many tasks could start, and how many wait for those.
+    Backlog { ready: usize, blocked: usize },
+    TaskStarted { title: String, reason: String },
+    StepStarted { step_name: String, iteration: u32 },
+    StepCompleted { step_name: String, iteration: u32, result: String },
+    /// The change waits in the landing queue, behind `ahead` others.
+    LandingQueued { ahead: usize },
+    Log { level: Level, message: String },
+    Error { message: String, hints: Vec<String> },
+    RunCompleted { result: RunState },
+    TaskFinished(Outcome),
+    LoopFinished { passed: usize, failed: usize, stopped: usize, reason: String },
+}
+
+/// An event with its time and origin: one line of `--json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub event: Event,
+    pub timestamp: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+}
+
+/// Where events go. Cheap to clone.
+#[derive(Clone)]
+pub struct Events {
+    sink: Arc<dyn Fn(Record) + Send + Sync>,
+    task_id: Option<TaskId>,
+    run_id: Option<RunId>,
+}
+
+impl Events {
+    pub fn new(sink: impl Fn(Record) + Send + Sync + 'static) -> Self {
+        Self { sink: Arc::new(sink), task_id: None, run_id: None }
+    }
+
+    pub fn ignored() -> Self {
+        Self::new(|_| {})
+    }
+
+    /// The same stream, with each event marked as belonging to a run.
+    #[must_use]
+    pub fn of_run(&self, run: &RunId, task: Option<&TaskId>) -> Self {
+        Self { sink: self.sink.clone(), task_id: task.cloned(), run_id: Some(run.clone()) }
+    }
+
+    pub fn emit(&self, event: Event) {
+        let (task_id, run_id) = (self.task_id.clone(), self.run_id.clone());
+        self.forward(Record { event, timestamp: Timestamp::now(), task_id, run_id });
+    }
+
+    pub fn forward(&self, record: Record) {
+        (self.sink)(record);
+    }
+
+    pub fn detail(&self, message: impl Into<String>) {
+        self.emit(Event::Log { level: Level::Detail, message: message.into() });
+    }
+
+    pub fn info(&self, message: impl Into<String>) {
+        self.emit(Event::Log { level: Level::Info, message: message.into() });
+    }
+
+    pub fn warn(&self, message: impl Into<String>) {
+        self.emit(Event::Log { level: Level::Warning, message: message.into() });
+    }
+}

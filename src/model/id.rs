@@ -1,0 +1,86 @@
+//! Identifiers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! text_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                Self(text)
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.to_owned())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+text_id! {
+    /// A tracker's id for a task. It is untrusted text.
+    TaskId
+}
+
+text_id! {
+    /// One execution of a workflow.
+    RunId
+}
+
+impl TaskId {
+    /// A form that is safe in a branch name or a commit trailer. Usual ids are unchanged, and
+    /// different ids stay different.
+    pub fn escaped(&self) -> String {
+        let bytes = self.0.as_bytes();
+        let mut escaped = String::with_capacity(bytes.len());
+        for (at, &byte) in bytes.iter().enumerate() {
+            let rest = &bytes[at + 1..];
+            let plain = match byte {
+                b'.' => at > 0 && !matches!(rest, [] | [b'.', ..] | b"lock"),
+                b'-' | b'_' => true,
+                _ => byte.is_ascii_alphanumeric(),
+            };
+            if plain {
+                escaped.push(char::from(byte));
+            } else {
+                escaped.push_str(&format!("%{byte:02X}"));
+            }
+        }
+        escaped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escaped_ids_make_valid_branch_names() {
+        assert_eq!(TaskId::from("app-zav.4").escaped(), "app-zav.4");
+        assert_eq!(TaskId::from("../a b\n").escaped(), "%2E.%2Fa%20b%0A");
+        for id in ["a..b", "x.lock", "x.", ".x", "@{u}", "é", "a%2Eb"] {
+            let name = format!("refs/heads/cloche/task/{}", TaskId::from(id).escaped());
+            assert!(git2::Reference::is_valid_name(&name), "{name}");
+        }
+    }
+}

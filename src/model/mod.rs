@@ -1,0 +1,16 @@
+//! The vocabulary that every other module shares. No I/O.
+
+mod error;
+mod event;
+mod id;
+mod outcome;
+mod secrets;
+mod task;
+pub mod text;
+
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, Events, Level, Record};
+pub use id::{RunId, TaskId};
+pub use outcome::{Decision, Outcome, RunState, Status, Verdict};
+pub use secrets::{Redactor, Secrets};
+pub use task::{Comment, Dependency, Task};

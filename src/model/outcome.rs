@@ -1,0 +1,70 @@
+//! How steps, runs and tasks end.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $word)] $variant),+
+        }
+
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+
+            /// Accepts any letter case.
+            pub fn parse(word: &str) -> Option<Self> {
+                [$(Self::$variant),+].into_iter().find(|it| it.as_str().eq_ignore_ascii_case(word.trim()))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+words! {
+    /// A judgement of one change.
+    Verdict { Pass = "PASS", Fail = "FAIL", Partial = "PARTIAL" }
+}
+
+words! {
+    /// What to do after a verdict.
+    Decision { Close = "close", Continue = "continue", Replan = "replan", Rollback = "rollback", Stop = "stop" }
+}
+
+words! {
+    /// Where an attempt left its task.
+    Status { Passed = "passed", Failed = "failed", Stopped = "stopped" }
+}
+
+words! {
+    RunState { Running = "running", Succeeded = "succeeded", Failed = "failed", Cancelled = "cancelled" }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: Status,
+    pub reason: String,
+    /// The commit that landed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// The branch that keeps work that did not land.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// What a person should do next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}

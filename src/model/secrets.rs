@@ -1,0 +1,110 @@
+//! Keeping known secret values out of logs and commits.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use memchr::memmem;
+
+const MASK: &[u8] = b"[redacted]";
+/// A shorter value, such as `true` or `1`, would match ordinary text.
+const SHORTEST: usize = 8;
+
+/// Secret values, by the name of the variable that holds each. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<[(String, memmem::Finder<'static>)]>);
+
+impl Secrets {
+    pub fn new(named: impl IntoIterator<Item = (String, String)>) -> Self {
+        let long_enough = named.into_iter().filter(|(_, value)| value.trim().len() >= SHORTEST);
+        Self(long_enough.map(|(name, value)| (name, memmem::Finder::new(value.trim()).into_owned())).collect())
+    }
+
+    /// The names of the secrets that occur in `bytes`.
+    pub fn names_in<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(|(_, value)| value.find(bytes).is_some()).map(|(name, _)| name.as_str())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.names_in(text.as_bytes()).next().is_none() {
+            return Cow::Borrowed(text);
+        }
+        let mut redactor = self.redactor();
+        let mut bytes = redactor.push(text.as_bytes());
+        bytes.extend(redactor.finish());
+        Cow::Owned(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn redactor(&self) -> Redactor {
+        Redactor { secrets: self.clone(), held: Vec::new() }
+    }
+
+    /// The start and length of the first secret in `bytes`; the longest, if several start there.
+    fn first_in(&self, bytes: &[u8]) -> Option<(usize, usize)> {
+        let found = self.0.iter().filter_map(|(_, value)| Some((value.find(bytes)?, value.needle().len())));
+        found.min_by_key(|&(start, length)| (start, std::cmp::Reverse(length)))
+    }
+
+    /// Where a secret may have begun that `bytes` ends in the middle of.
+    fn unfinished_from(&self, bytes: &[u8]) -> usize {
+        let starts = self.0.iter().filter_map(|(_, value)| {
+            let from = (bytes.len() + 1).saturating_sub(value.needle().len());
+            (from..bytes.len()).find(|&at| value.needle().starts_with(&bytes[at..]))
+        });
+        starts.min().unwrap_or(bytes.len())
+    }
+}
+
+/// Redacts a stream, across chunk boundaries.
+pub struct Redactor {
+    secrets: Secrets,
+    held: Vec<u8>,
+}
+
+impl Redactor {
+    /// Returns the bytes that are now safe to pass on.
+    pub fn push(&mut self, chunk: &[u8]) -> Vec<u8> {
+        self.held.extend_from_slice(chunk);
+        self.release(self.secrets.unfinished_from(&self.held))
+    }
+
+    pub fn finish(&mut self) -> Vec<u8> {
+        self.release(self.held.len())
+    }
+
+    fn release(&mut self, until: usize) -> Vec<u8> {
+        let (mut safe, mut at) = (Vec::with_capacity(until), 0);
+        while let Some((start, length)) = self.secrets.first_in(&self.held[at..])
+            && at + start < until
+        {
+            safe.extend_from_slice(&self.held[at..at + start]);
+            safe.extend_from_slice(MASK);
+            at += start + length;
+        }
+        let end = until.max(at);
+        safe.extend_from_slice(&self.held[at..end]);
+        self.held.drain(..end);
+        safe
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_wherever_the_chunks_break() {
+        let named = [("A", "sk-12345678"), ("B", "sk-12345678-longer"), ("SHORT", "and")];
+        let secrets = Secrets::new(named.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let text = b"sk-12345678-longer and sk-12345678, sk-1234 sk-12345678";
+        for size in 1..text.len() {
+            let mut redactor = secrets.redactor();
+            let mut seen: Vec<u8> = text.chunks(size).flat_map(|chunk| redactor.push(chunk)).collect();
+            seen.extend(redactor.finish());
+            assert_eq!(String::from_utf8(seen).unwrap(), "[redacted] and [redacted], sk-1234 [redacted]");
+        }
+    }
+}

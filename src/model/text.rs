@@ -1,0 +1,67 @@
+//! Making untrusted text fit to show.
+
+use std::borrow::Cow;
+
+fn is_unsafe(c: char) -> bool {
+    // Bidirectional overrides reorder what a reader sees, so they count as controls.
+    (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` without escape sequences or control characters, other than newline and tab.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(console::strip_ansi_codes(text).chars().filter(|&c| !is_unsafe(c)).collect())
+}
+
+/// `text` as one printable line of at most `most` characters.
+pub fn one_line(text: &str, most: usize) -> String {
+    let line = printable(text).split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.chars().count() <= most {
+        return line;
+    }
+    line.chars().take(most.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// About `most` bytes of `text`: its head and tail, with a note of what was cut between them.
+pub fn head_and_tail(text: &str, most: usize) -> Cow<'_, str> {
+    if text.len() <= most {
+        return Cow::Borrowed(text);
+    }
+    let head = (0..=most / 2).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    let tail = (text.len() - most / 2..text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
+    Cow::Owned(format!("{}{}{}", &text[..head], cut_note((tail - head) as u64), &text[tail..]))
+}
+
+pub fn cut_note(bytes: u64) -> String {
+    format!("\n[… {bytes} bytes cut …]\n")
+}
+
+/// The candidate that `wrong` is most likely a misspelling of.
+pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wrong = wrong.to_lowercase();
+    let scored = candidates.into_iter().map(|it| (strsim::jaro_winkler(&wrong, &it.to_lowercase()), it));
+    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it)| it)
+}
+
+/// "1 task", "2 tasks".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_never_reach_a_terminal() {
+        assert_eq!(printable("a\x1b[31mred\x1b[0m\r\n\u{9b}\u{202e}b\x07"), "ared\nb");
+        assert_eq!(one_line("two\n  lines of text", 12), "two lines o…");
+    }
+
+    #[test]
+    fn cutting_keeps_whole_characters() {
+        assert_eq!(head_and_tail("ééééé", 6), "é\n[… 6 bytes cut …]\né");
+    }
+}

@@ -1,0 +1,59 @@
+//! Real parts that a machine may lack. `.ci/parts` installs them and sets these variables.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// Gives the part, or ends the test as skipped.
+#[macro_export]
+macro_rules! need {
+    ($part:expr) => {
+        match $part {
+            Some(part) => part,
+            None => return,
+        }
+    };
+}
+
+/// Names the skipped test, or fails it where every part is required.
+pub fn missing<T>(part: &str) -> Option<T> {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var_os("CLOCHE_TEST_REQUIRE_PARTS").is_none(), "{test} needs {part}");
+    // Written directly, as the test runner hides what passing tests print.
+    writeln!(std::io::stderr(), "skipped {test}: needs {part}").unwrap();
+    None
+}
+
+fn named_by(variable: &str, part: &str) -> Option<String> {
+    std::env::var(variable).ok().or_else(|| missing(&format!("{part} (${variable})")))
+}
+
+/// A Docker image with glibc, bash and git.
+pub fn image() -> Option<String> {
+    named_by("CLOCHE_TEST_IMAGE", "Docker and a Debian image")
+}
+
+/// A Docker image with busybox alone.
+pub fn tiny_image() -> Option<String> {
+    named_by("CLOCHE_TEST_TINY_IMAGE", "Docker and a busybox image")
+}
+
+/// The Claude Code program.
+pub fn claude() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_CLAUDE", "Claude Code").map(PathBuf::from)
+}
+
+/// A folder of real backlogs, each `NAME.jsonl` with bd's answer in `NAME.ready.txt`.
+pub fn backlogs() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_BACKLOGS", "real backlogs").map(PathBuf::from)
+}
+
+/// Whether this command works here, as in `program(&["git", "lfs", "version"])`.
+pub fn program(argv: &[&str]) -> Option<()> {
+    let status = Command::new(argv[0]).args(&argv[1..]).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    if status.is_ok_and(|status| status.success()) { Some(()) } else { missing(&format!("`{}`", argv.join(" "))) }
+}
+
+pub fn bubblewrap() -> Option<()> {
+    program(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"])
+}

@@ -1,0 +1,4 @@
+//! The one integration-test binary.
+#![allow(clippy::unwrap_used)]
+
+pub mod harness;
