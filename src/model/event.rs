@@ -19,19 +19,52 @@ pub enum Level {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
-    LoopStarted { branch: String, sandbox: String, workflow: String, workers: usize },
+    LoopStarted {
+        branch: String,
+        sandbox: String,
+        workflow: String,
+        workers: usize,
+    },
     /// How many tasks could start, and how many wait for those.
-    Backlog { ready: usize, blocked: usize },
-    TaskStarted { title: String, reason: String },
-    StepStarted { step_name: String, iteration: u32 },
-    StepCompleted { step_name: String, iteration: u32, result: String },
+    Backlog {
+        ready: usize,
+        blocked: usize,
+    },
+    TaskStarted {
+        title: String,
+        reason: String,
+    },
+    StepStarted {
+        step_name: String,
+        iteration: u32,
+    },
+    StepCompleted {
+        step_name: String,
+        iteration: u32,
+        result: String,
+    },
     /// The change waits in the landing queue, behind `ahead` others.
-    LandingQueued { ahead: usize },
-    Log { level: Level, message: String },
-    Error { message: String, hints: Vec<String> },
-    RunCompleted { result: RunState },
+    LandingQueued {
+        ahead: usize,
+    },
+    Log {
+        level: Level,
+        message: String,
+    },
+    Error {
+        message: String,
+        hints: Vec<String>,
+    },
+    RunCompleted {
+        result: RunState,
+    },
     TaskFinished(Outcome),
-    LoopFinished { passed: usize, failed: usize, stopped: usize, reason: String },
+    LoopFinished {
+        passed: usize,
+        failed: usize,
+        stopped: usize,
+        reason: String,
+    },
 }
 
 /// An event with its time and origin: one line of `--json`.

@@ -16,12 +16,19 @@ pub struct Secrets(Arc<[(String, memmem::Finder<'static>)]>);
 impl Secrets {
     pub fn new(named: impl IntoIterator<Item = (String, String)>) -> Self {
         let long_enough = named.into_iter().filter(|(_, value)| value.trim().len() >= SHORTEST);
-        Self(long_enough.map(|(name, value)| (name, memmem::Finder::new(value.trim()).into_owned())).collect())
+        Self(
+            long_enough
+                .map(|(name, value)| (name, memmem::Finder::new(value.trim()).into_owned()))
+                .collect(),
+        )
     }
 
     /// The names of the secrets that occur in `bytes`.
     pub fn names_in<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = &'a str> {
-        self.0.iter().filter(|(_, value)| value.find(bytes).is_some()).map(|(name, _)| name.as_str())
+        self.0
+            .iter()
+            .filter(|(_, value)| value.find(bytes).is_some())
+            .map(|(name, _)| name.as_str())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,7 +51,8 @@ impl Secrets {
 
     /// The start and length of the first secret in `bytes`; the longest, if several start there.
     fn first_in(&self, bytes: &[u8]) -> Option<(usize, usize)> {
-        let found = self.0.iter().filter_map(|(_, value)| Some((value.find(bytes)?, value.needle().len())));
+        let found =
+            self.0.iter().filter_map(|(_, value)| Some((value.find(bytes)?, value.needle().len())));
         found.min_by_key(|&(start, length)| (start, std::cmp::Reverse(length)))
     }
 
@@ -102,9 +110,13 @@ mod tests {
         let text = b"sk-12345678-longer and sk-12345678, sk-1234 sk-12345678";
         for size in 1..text.len() {
             let mut redactor = secrets.redactor();
-            let mut seen: Vec<u8> = text.chunks(size).flat_map(|chunk| redactor.push(chunk)).collect();
+            let mut seen: Vec<u8> =
+                text.chunks(size).flat_map(|chunk| redactor.push(chunk)).collect();
             seen.extend(redactor.finish());
-            assert_eq!(String::from_utf8(seen).unwrap(), "[redacted] and [redacted], sk-1234 [redacted]");
+            assert_eq!(
+                String::from_utf8(seen).unwrap(),
+                "[redacted] and [redacted], sk-1234 [redacted]"
+            );
         }
     }
 }

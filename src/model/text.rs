@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 fn is_unsafe(c: char) -> bool {
     // Bidirectional overrides reorder what a reader sees, so they count as controls.
-    (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    (c.is_control() && !matches!(c, '\n' | '\t'))
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// `text` without escape sequences or control characters, other than newline and tab.
@@ -30,7 +31,9 @@ pub fn head_and_tail(text: &str, most: usize) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     let head = (0..=most / 2).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
-    let tail = (text.len() - most / 2..text.len()).find(|&at| text.is_char_boundary(at)).unwrap_or(text.len());
+    let tail = (text.len() - most / 2..text.len())
+        .find(|&at| text.is_char_boundary(at))
+        .unwrap_or(text.len());
     Cow::Owned(format!("{}{}{}", &text[..head], cut_note((tail - head) as u64), &text[tail..]))
 }
 
@@ -41,7 +44,8 @@ pub fn cut_note(bytes: u64) -> String {
 /// The candidate that `wrong` is most likely a misspelling of.
 pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong = wrong.to_lowercase();
-    let scored = candidates.into_iter().map(|it| (strsim::jaro_winkler(&wrong, &it.to_lowercase()), it));
+    let scored =
+        candidates.into_iter().map(|it| (strsim::jaro_winkler(&wrong, &it.to_lowercase()), it));
     scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it)| it)
 }
 

@@ -20,7 +20,7 @@ pub fn missing<T>(part: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     assert!(std::env::var_os("CLOCHE_TEST_REQUIRE_PARTS").is_none(), "{test} needs {part}");
     // Written directly, as the test runner hides what passing tests print.
-    writeln!(std::io::stderr(), "skipped {test}: needs {part}").unwrap();
+    std::io::stderr().write_all(format!("skipped {test}: needs {part}\n").as_bytes()).unwrap();
     None
 }
 
@@ -50,8 +50,13 @@ pub fn backlogs() -> Option<PathBuf> {
 
 /// Whether this command works here, as in `program(&["git", "lfs", "version"])`.
 pub fn program(argv: &[&str]) -> Option<()> {
-    let status = Command::new(argv[0]).args(&argv[1..]).stdout(Stdio::null()).stderr(Stdio::null()).status();
-    if status.is_ok_and(|status| status.success()) { Some(()) } else { missing(&format!("`{}`", argv.join(" "))) }
+    let status =
+        Command::new(argv[0]).args(&argv[1..]).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    if status.is_ok_and(|status| status.success()) {
+        Some(())
+    } else {
+        missing(&format!("`{}`", argv.join(" ")))
+    }
 }
 
 pub fn bubblewrap() -> Option<()> {
