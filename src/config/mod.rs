@@ -1,5 +1,18 @@
 //! Typed, layered settings.
+//!
+//! A setting is a field in `schema` and a row in `keys`. The row gives it its place in the files,
+//! its variable, its line in `config show` and its part in "did you mean".
 
+mod file;
+mod keys;
+mod layers;
+mod paths;
+mod read;
+mod required;
 mod schema;
+mod show;
+mod yaml;
 
+pub use layers::{Flag, Loaded, Setting, load, load_with};
+pub use paths::{REPO_CONFIG, Variables, cache_dir};
 pub use schema::*;

@@ -1,9 +1,46 @@
 //! Every setting, with its built-in value.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-#[derive(Clone, Debug, Default)]
+/// A setting that is one of a few words.
+pub trait Choice: Copy + 'static {
+    const ALL: &[Self];
+    /// Words that are reserved for this setting, and refused by name.
+    const UNSUPPORTED: &[&str];
+
+    fn word(self) -> &'static str;
+}
+
+macro_rules! choice {
+    ($name:ident { $($variant:ident = $word:literal),+ } unsupported $unsupported:expr) => {
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+        }
+
+        impl Choice for $name {
+            const ALL: &[Self] = &[$(Self::$variant),+];
+            const UNSUPPORTED: &[&str] = &$unsupported;
+
+            fn word(self) -> &'static str {
+                self.as_str()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+#[derive(Clone, Debug)]
 pub struct Config {
     /// `None` until the user has chosen: an empty list opts out knowingly.
     pub gate: Option<Vec<GateEntry>>,
@@ -13,9 +50,41 @@ pub struct Config {
     pub tracker: TrackerConfig,
     pub sandbox: SandboxConfig,
     pub agents: BTreeMap<String, AgentConfig>,
+    /// The entry of `profiles` that is in use.
+    pub profile: String,
+    pub profiles: BTreeMap<String, Profile>,
     pub budgets: Budgets,
     pub protect: Vec<String>,
     pub retention: Retention,
+}
+
+/// The one profile that may be chosen without being defined.
+pub const DEFAULT_PROFILE: &str = "default";
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            gate: None,
+            gate_retries: 0,
+            workflow: "pdca".to_owned(),
+            tracker: TrackerConfig::default(),
+            sandbox: SandboxConfig::default(),
+            agents: BTreeMap::new(),
+            profile: DEFAULT_PROFILE.to_owned(),
+            profiles: BTreeMap::new(),
+            budgets: Budgets::default(),
+            protect: Vec::new(),
+            retention: Retention::default(),
+        }
+    }
+}
+
+/// Which agent plays which role.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// Agents' names, by workflow and then by step.
+    pub roles: BTreeMap<String, BTreeMap<String, String>>,
+    pub planner: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +104,11 @@ pub enum TrackerKind {
     #[default]
     Auto,
     BeadsFile,
+}
+
+choice! {
+    TrackerKind { Auto = "auto", BeadsFile = "beads-file" }
+    unsupported ["beads-cli", "github", "linear", "doozy", "command"]
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,7 +135,12 @@ pub enum SandboxKind {
     Local,
 }
 
-#[derive(Clone, Debug)]
+choice! {
+    SandboxKind { Auto = "auto", Docker = "docker", Bubblewrap = "bubblewrap", Local = "local" }
+    unsupported ["kubernetes"]
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct AgentConfig {
     pub kind: AgentKind,
     pub cmd: Vec<String>,
@@ -69,13 +148,19 @@ pub struct AgentConfig {
     pub extra_args: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AgentKind {
+    #[default]
     Claude,
     Command,
 }
 
-#[derive(Clone, Debug, Default)]
+choice! {
+    AgentKind { Claude = "claude", Command = "command" }
+    unsupported ["codex", "acp"]
+}
+
+#[derive(Clone, Debug)]
 pub struct Budgets {
     pub max_iterations: u32,
     pub max_runs: u32,
@@ -85,8 +170,25 @@ pub struct Budgets {
     pub idle_timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default)]
+impl Default for Budgets {
+    fn default() -> Self {
+        Self {
+            max_iterations: 5,
+            max_runs: 3,
+            step_timeout: Some(Duration::from_secs(30 * 60)),
+            idle_timeout: Some(Duration::from_secs(15 * 60)),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Retention {
     pub keep_last: u32,
     pub keep_days: u32,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { keep_last: 50, keep_days: 30 }
+    }
 }

@@ -2,3 +2,5 @@
 #![allow(clippy::unwrap_used)]
 
 pub mod harness;
+
+mod config;

@@ -1,0 +1,61 @@
+//! Reading a config file as people save it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::model::{Error, Result};
+
+const MOST_BYTES: u64 = 256 * 1024;
+
+/// The text of the file that messages call `name`, with plain newlines. `None` if there is none.
+pub fn read(path: &Path, name: &str) -> Result<Option<String>> {
+    let unreadable = |cause: io::Error| Error::usage(format!("cannot read {name}: {cause}"));
+    match fs::symlink_metadata(path).map_err(|cause| (cause.kind(), cause)) {
+        Ok(_) => {}
+        Err((io::ErrorKind::NotFound | io::ErrorKind::NotADirectory, _)) => {
+            return refuse_near_miss(path, name).map(|()| None);
+        }
+        Err((_, cause)) => return Err(unreadable(cause)),
+    }
+    // Asked first, as opening a named pipe would block.
+    if !fs::metadata(path).map_err(unreadable)?.is_file() {
+        return Err(Error::usage(format!("{name}: not a regular file")));
+    }
+    let mut bytes = Vec::new();
+    let file = File::open(path).map_err(unreadable)?;
+    file.take(MOST_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 > MOST_BYTES {
+        let message = format!("{name}: larger than the limit of {} KiB", MOST_BYTES / 1024);
+        return Err(Error::usage(message).hint("move long commands into scripts"));
+    }
+    decode(&bytes, name).map(Some)
+}
+
+fn refuse_near_miss(path: &Path, name: &str) -> Result<()> {
+    if !path.with_extension("yml").exists() {
+        return Ok(());
+    }
+    let found = Path::new(name).with_extension("yml");
+    Err(Error::usage(format!("{}: cloche does not read a file of this name", found.display()))
+        .hint("rename it to config.yaml"))
+}
+
+fn decode(bytes: &[u8], name: &str) -> Result<String> {
+    let refuse = |at: usize, cause: &str| {
+        let line = 1 + memchr::memchr_iter(b'\n', &bytes[..at]).count();
+        Error::usage(format!("{name}:{line}: {cause}"))
+    };
+    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
+        return Err(refuse(0, "the file is UTF-16").hint("save it as UTF-8"));
+    }
+    let text = std::str::from_utf8(bytes).map_err(|cause| {
+        refuse(cause.valid_up_to(), "this line is not UTF-8").hint("save the file as UTF-8")
+    })?;
+    let stray = |c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r');
+    if let Some((at, c)) = text.char_indices().find(|&(_, c)| stray(c)) {
+        let cause = format!("this line holds the control character U+{:04X}", u32::from(c));
+        return Err(refuse(at, &cause).hint("remove it"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

@@ -1,0 +1,111 @@
+//! The table of keys: one row a setting.
+
+use serde_json::Value;
+
+use super::read::{self, at_least, list, some};
+use super::schema::Config;
+use super::show::Show;
+use super::yaml::Node;
+
+pub struct Key {
+    /// A dotted path, in which `*` stands for a name that the user chooses.
+    pub pattern: &'static str,
+    /// Checks a value and stores it, given the parts of its path.
+    pub set: fn(&mut Config, &[&str], &Node) -> read::Result<()>,
+    /// Every path that this key has in a config, with its value.
+    pub show: fn(&Config) -> Vec<(String, Value)>,
+}
+
+macro_rules! key {
+    ($pattern:literal, $($field:ident).+, $read:expr) => {
+        Key {
+            pattern: $pattern,
+            set: |config, _, node| $read(node).map(|value| config.$($field).+ = value),
+            show: |config| vec![($pattern.to_owned(), config.$($field).+.show())],
+        }
+    };
+    ($pattern:literal, $map:ident[*].$field:ident, $read:expr) => {
+        Key {
+            pattern: $pattern,
+            set: |config, path, node| {
+                config.$map.entry(path[1].to_owned()).or_default().$field = $read(node)?;
+                Ok(())
+            },
+            show: |config| {
+                let named = config.$map.iter();
+                named.map(|(name, it)| ($pattern.replace('*', name), it.$field.show())).collect()
+            },
+        }
+    };
+}
+
+pub static KEYS: &[Key] = &[
+    key!("gate", gate, some(list(read::gate_entry))),
+    key!("gate_retries", gate_retries, at_least(0)),
+    key!("workflow", workflow, read::line),
+    key!("tracker.type", tracker.kind, read::choice),
+    key!("sandbox.type", sandbox.kind, read::choice),
+    key!("sandbox.image", sandbox.image, some(read::image)),
+    key!("sandbox.setup", sandbox.setup, list(read::command)),
+    key!("sandbox.cache", sandbox.cache, list(read::cache_path)),
+    key!("sandbox.network_allow", sandbox.network_allow, list(read::host)),
+    key!("sandbox.env", sandbox.env, list(read::variable)),
+    key!("sandbox.memory", sandbox.memory, some(read::memory)),
+    key!("sandbox.cpus", sandbox.cpus, some(read::cpus)),
+    key!("sandbox.pids", sandbox.pids, some(at_least(1))),
+    key!("agents.*.type", agents[*].kind, read::choice),
+    key!("agents.*.cmd", agents[*].cmd, read::program_and_arguments),
+    key!("agents.*.model", agents[*].model, some(read::line)),
+    key!("agents.*.extra_args", agents[*].extra_args, read::arguments),
+    key!("profile", profile, read::name),
+    key!("profiles.*.planner", profiles[*].planner, some(read::name)),
+    Key { pattern: "profiles.*.*.*", set: set_role, show: show_roles },
+    key!("budgets.max_iterations", budgets.max_iterations, at_least(1)),
+    key!("budgets.max_runs", budgets.max_runs, at_least(1)),
+    key!("budgets.step_timeout", budgets.step_timeout, read::timeout),
+    key!("budgets.idle_timeout", budgets.idle_timeout, read::timeout),
+    key!("protect", protect, list(read::glob)),
+    key!("retention.keep_last", retention.keep_last, at_least(0)),
+    key!("retention.keep_days", retention.keep_days, at_least(0)),
+];
+
+/// Words that mark an unknown key under `budgets` as a limit that cloche cannot enforce. Offering
+/// the nearest key for one of them would mislead.
+pub const UNSUPPORTED_BUDGETS: &[&str] = &["token", "dollar", "usd", "cost", "wall"];
+
+fn set_role(config: &mut Config, path: &[&str], node: &Node) -> read::Result<()> {
+    let profile = config.profiles.entry(path[1].to_owned()).or_default();
+    let steps = profile.roles.entry(path[2].to_owned()).or_default();
+    steps.insert(path[3].to_owned(), read::name(node)?);
+    Ok(())
+}
+
+fn show_roles(config: &Config) -> Vec<(String, Value)> {
+    config.roles().map(|(key, agent)| (key, agent.into())).collect()
+}
+
+impl Key {
+    /// The parts of the pattern that follow `path`, if it starts that way.
+    fn after(&self, path: &[&str]) -> Option<impl Iterator<Item = &'static str> + use<>> {
+        let mut parts = self.pattern.split('.');
+        let fits = |name: &&str| parts.next().is_some_and(|part| part == "*" || part == *name);
+        path.iter().all(fits).then_some(parts)
+    }
+}
+
+pub fn find(path: &[&str]) -> Option<&'static Key> {
+    KEYS.iter().find(|key| key.after(path).is_some_and(|mut rest| rest.next().is_none()))
+}
+
+/// The names that may come under `path`, with `*` for any.
+pub fn children(path: &[&str]) -> Vec<&'static str> {
+    let mut names: Vec<_> = KEYS.iter().filter_map(|key| key.after(path)?.next()).collect();
+    names.dedup();
+    names
+}
+
+/// The key that ends in `name`, for one that was written at the wrong depth.
+pub fn ending_in(name: &str) -> Option<String> {
+    let key = KEYS.iter().find(|key| key.pattern.rsplit('.').next() == Some(name))?;
+    Some(key.pattern.replace('*', "NAME"))
+}

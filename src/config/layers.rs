@@ -1,0 +1,299 @@
+//! Laying files, variables and flags over the built-in values, and remembering which won.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::file;
+use super::keys::{self, KEYS};
+use super::paths::{self, REPO_CONFIG, Variables};
+use super::read::{self, quoted, suggestion};
+use super::schema::{AgentKind, Config, DEFAULT_PROFILE};
+use super::yaml::{self, Fault, Node, Value};
+use crate::model::text::nearest;
+use crate::model::{Error, Result};
+
+/// A setting given on the command line.
+#[derive(Clone, Debug)]
+pub struct Flag {
+    /// As in `sandbox.type`.
+    pub key: &'static str,
+    /// As in `--sandbox`.
+    pub flag: &'static str,
+    pub value: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// Where each key that is not built in was last set.
+    sources: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Setting {
+    pub key: String,
+    pub value: serde_json::Value,
+    /// `built-in`, `PATH:LINE`, a variable or a flag.
+    pub source: String,
+}
+
+#[derive(Clone, Copy)]
+enum Layer<'a> {
+    File(&'a str),
+    /// A variable or a flag.
+    Named(&'a str),
+}
+
+impl Layer<'_> {
+    fn place(self, line: usize) -> String {
+        match self {
+            Self::File(name) => format!("{name}:{line}"),
+            Self::Named(name) => name.to_owned(),
+        }
+    }
+
+    fn locate(self, fault: Fault) -> Error {
+        fault.error.context(self.place(fault.line))
+    }
+}
+
+/// Later layers win: built-in values, the user's file, the repository's, variables, flags.
+pub fn load(repo_root: Option<&Path>, flags: &[Flag]) -> Result<Loaded> {
+    load_with(repo_root, flags, &std::env::vars_os().collect())
+}
+
+/// [`load`], in an environment other than this process's.
+pub fn load_with(
+    repo_root: Option<&Path>,
+    flags: &[Flag],
+    variables: &Variables,
+) -> Result<Loaded> {
+    let mut loaded = Loaded { config: Config::default(), sources: BTreeMap::new() };
+    if let Some(path) = paths::user_config(variables) {
+        loaded.apply_file(&path, &path.to_string_lossy())?;
+    }
+    if let Some(root) = repo_root {
+        loaded.apply_file(&root.join(REPO_CONFIG), REPO_CONFIG)?;
+    }
+    loaded.apply_variables(variables)?;
+    for flag in flags {
+        loaded.apply_text(flag.key, flag.flag, &flag.value)?;
+    }
+    loaded.check_agents()?;
+    loaded.check_profiles()?;
+    Ok(loaded)
+}
+
+impl Loaded {
+    /// Every setting, with the value in force and where it came from.
+    pub fn settings(&self) -> Vec<Setting> {
+        let mut rows: Vec<_> = KEYS.iter().flat_map(|key| (key.show)(&self.config)).collect();
+        // The table goes key by key, but people read agent by agent.
+        let owner = |key: &str| key.split('.').nth(1).map(str::to_owned);
+        for section in rows.chunk_by_mut(|(a, _), (b, _)| is_named(a) && section(a) == section(b)) {
+            section.sort_by_key(|(key, _)| owner(key));
+        }
+        let setting = |(key, value): (String, _)| Setting {
+            source: self.source(&key).to_owned(),
+            key,
+            value,
+        };
+        rows.into_iter().map(setting).collect()
+    }
+
+    /// Where `key` got its value, in the form of [`Setting::source`].
+    pub fn source(&self, key: &str) -> &str {
+        self.sources.get(key).map_or("built-in", String::as_str)
+    }
+
+    fn apply_file(&mut self, path: &Path, name: &str) -> Result<()> {
+        let Some(text) = file::read(path, name)? else { return Ok(()) };
+        let layer = Layer::File(name);
+        let applied = yaml::parse(&text).and_then(|root| self.apply(layer, &[], &root));
+        applied.map_err(|fault| layer.locate(fault))
+    }
+
+    fn apply_variables(&mut self, variables: &Variables) -> Result<()> {
+        let mut given = variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.to_str()?, value)))
+            .filter(|(name, value)| name.starts_with("CLOCHE_") && !value.is_empty())
+            .peekable();
+        if given.peek().is_none() {
+            return Ok(());
+        }
+        let known: BTreeMap<_, _> =
+            self.settings().into_iter().map(|it| (variable_for(&it.key), it.key)).collect();
+        for (name, value) in given {
+            if let Some(key) = known.get(name) {
+                let not_text = || Error::usage(format!("{name}: the value is not UTF-8"));
+                self.apply_text(key, name, value.to_str().ok_or_else(not_text)?)?;
+            } else if is_in_a_section(name) {
+                let names = known.keys().map(String::as_str);
+                let typed = known.get_key_value(&format!("{name}_TYPE")).map(|(it, _)| it.as_str());
+                let hint = match typed.or_else(|| nearest(name, names)) {
+                    Some(right) => format!("did you mean `{right}`?"),
+                    None => "`cloche config show` lists the settings".to_owned(),
+                };
+                return Err(Error::usage(format!("unknown variable {}", quoted(name))).hint(hint));
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_text(&mut self, key: &str, name: &str, text: &str) -> Result<()> {
+        let layer = Layer::Named(name);
+        let path: Vec<_> = key.split('.').collect();
+        let node = if is_list(text) { yaml::parse(text) } else { Ok(Node::text(1, text)) };
+        node.and_then(|node| self.apply(layer, &path, &node)).map_err(|fault| layer.locate(fault))
+    }
+
+    fn apply(&mut self, layer: Layer<'_>, path: &[&str], node: &Node) -> read::Result<()> {
+        if node.is_null() {
+            return Ok(());
+        }
+        let dotted = path.join(".");
+        if let Some(key) = keys::find(path) {
+            (key.set)(&mut self.config, path, node).map_err(|fault| match layer {
+                Layer::File(_) => {
+                    Fault { error: fault.error.context(format!("`{dotted}`")), ..fault }
+                }
+                Layer::Named(_) => fault,
+            })?;
+            self.sources.insert(dotted, layer.place(node.line));
+            return Ok(());
+        }
+        let children = keys::children(path);
+        let Value::Map(entries) = &node.value else {
+            return Err(not_a_section(&dotted, &children, node));
+        };
+        for (name, child) in entries {
+            let path = [path, &[name]].concat();
+            if children.contains(&"*") && name != "<<" {
+                read::name(&Node::text(child.line, name))?;
+            } else if !children.contains(&name.as_str()) {
+                return Err(unknown_key(&path, name, &children, child));
+            }
+            self.apply(layer, &path, child)?;
+        }
+        Ok(())
+    }
+
+    fn error_at(&self, key: &str, message: String) -> Error {
+        Error::usage(message).context(self.source(key))
+    }
+
+    fn check_agents(&self) -> Result<()> {
+        for (name, agent) in &self.config.agents {
+            let key = |field: &str| format!("agents.{name}.{field}");
+            if !self.sources.contains_key(&key("type")) {
+                let any = self.sources.keys().find(|it| it.starts_with(&key("")));
+                let message = format!("agent `{name}` has no `type`");
+                let error = self.error_at(any.map_or("", String::as_str), message);
+                return Err(error.hint("add `type: claude` or `type: command`"));
+            }
+            if agent.kind == AgentKind::Command && agent.cmd.is_empty() {
+                let error = self.error_at(&key("type"), format!("agent `{name}` has no `cmd`"));
+                return Err(error.hint("say what to run, as in `cmd: [sh, agent.sh]`"));
+            }
+            if agent.kind == AgentKind::Command && agent.model.is_some() {
+                let message = format!("agent `{name}` is a command, so `model` would do nothing");
+                return Err(self.error_at(&key("model"), message).hint("pass the model in `cmd`"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_profiles(&self) -> Result<()> {
+        let Config { agents, profile, profiles, .. } = &self.config;
+        if profile != DEFAULT_PROFILE && !profiles.contains_key(profile) {
+            return Err(self.undefined("profile", "profile", profile, profiles));
+        }
+        let planners = profiles.iter().filter_map(|(name, it)| {
+            Some((format!("profiles.{name}.planner"), it.planner.as_deref()?))
+        });
+        match self.config.roles().chain(planners).find(|(_, agent)| !agents.contains_key(*agent)) {
+            Some((key, agent)) => Err(self.undefined(&key, "agent", agent, agents)),
+            None => Ok(()),
+        }
+    }
+
+    fn undefined<T>(
+        &self,
+        key: &str,
+        noun: &str,
+        name: &str,
+        defined: &BTreeMap<String, T>,
+    ) -> Error {
+        let names: Vec<_> = defined.keys().map(String::as_str).collect();
+        let hint = if names.is_empty() {
+            format!("define it under `{noun}s` in {REPO_CONFIG}")
+        } else {
+            suggestion(name, &names)
+        };
+        self.error_at(key, format!("unknown {noun} `{name}`")).hint(hint)
+    }
+}
+
+fn section(key: &str) -> &str {
+    key.split_once('.').map_or(key, |(section, _)| section)
+}
+
+/// Whether `key` is in a section whose entries the user names.
+fn is_named(key: &str) -> bool {
+    keys::children(&[section(key)]) == ["*"]
+}
+
+fn variable_for(key: &str) -> String {
+    format!("CLOCHE_{}", key.replace(['.', '-'], "_").to_uppercase())
+}
+
+/// Whether a variable was meant as a setting. Others, such as `CLOCHE_STEP`, share the prefix.
+fn is_in_a_section(variable: &str) -> bool {
+    KEYS.iter().filter_map(|key| key.pattern.split_once('.')).any(|(section, _)| {
+        let rest = variable.strip_prefix(&variable_for(section));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    })
+}
+
+/// Whether a variable's text is a list, and not a shell test such as `[ -f x ]`.
+fn is_list(text: &str) -> bool {
+    let is_shell_test = text.starts_with("[ ") || text.starts_with("[[ ");
+    text.starts_with('[')
+        && (!is_shell_test || serde_json::from_str::<Vec<serde_json::Value>>(text).is_ok())
+}
+
+fn not_a_section(dotted: &str, children: &[&str], node: &Node) -> Fault {
+    let mut fault = read::expected(node, "keys with values");
+    if !dotted.is_empty() {
+        fault.error = fault.error.context(format!("`{dotted}`"));
+    }
+    fault.hint(match &node.value {
+        Value::Text(text) if children.contains(&"type") && read::is_name(text) => {
+            format!("did you mean `{{ type: {text} }}`?")
+        }
+        _ => "write each as `key: value`, with a space after the colon".to_owned(),
+    })
+}
+
+fn unknown_key(path: &[&str], name: &str, siblings: &[&str], node: &Node) -> Fault {
+    let dotted = quoted(&path.join("."));
+    let is_budget = path.len() == 2 && path[0] == "budgets";
+    if is_budget && keys::UNSUPPORTED_BUDGETS.iter().any(|word| name.contains(word)) {
+        let fault = node.fault(format!("{dotted} is not supported by this version of cloche"));
+        return fault.hint(format!("the budgets are: {}", siblings.join(", ")));
+    }
+    let hint = if name == "<<" {
+        "YAML merge keys are not supported: write the keys out".to_owned()
+    } else if let Some((outer, inner)) = name.split_once('.').filter(|it| siblings.contains(&it.0))
+    {
+        format!("nest it: {} goes on its own line, indented under `{outer}:`", quoted(inner))
+    } else if let Some(elsewhere) = keys::ending_in(name) {
+        format!("did you mean `{elsewhere}`? Check the indentation")
+    } else {
+        suggestion(name, siblings)
+    };
+    node.fault(format!("unknown key {dotted}")).hint(hint)
+}

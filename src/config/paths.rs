@@ -1,0 +1,34 @@
+//! Where settings and caches live.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use crate::model::{Error, Result};
+
+/// A repository's settings, from its root.
+pub const REPO_CONFIG: &str = ".norma/config.yaml";
+
+/// A process's environment.
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// The folder for what cloche can make again, such as workspaces. It may not exist yet.
+pub fn cache_dir() -> Result<PathBuf> {
+    base_dir(&std::env::vars_os().collect(), "XDG_CACHE_HOME", ".cache").ok_or_else(|| {
+        Error::unusable("cannot find a cache folder")
+            .hint("set HOME or XDG_CACHE_HOME to an absolute path")
+    })
+}
+
+pub(super) fn user_config(variables: &Variables) -> Option<PathBuf> {
+    Some(base_dir(variables, "XDG_CONFIG_HOME", ".config")?.join("config.yaml"))
+}
+
+fn base_dir(variables: &Variables, variable: &str, in_home: &str) -> Option<PathBuf> {
+    // The XDG specification says to pass over empty and relative values.
+    let absolute = |name: &str| {
+        variables.get(OsStr::new(name)).map(PathBuf::from).filter(|it| it.is_absolute())
+    };
+    let base = absolute(variable).or_else(|| Some(absolute("HOME")?.join(in_home)))?;
+    Some(base.join("cloche"))
+}

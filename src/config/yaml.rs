@@ -1,0 +1,326 @@
+//! YAML as a tree that knows its lines and keeps each scalar as it was spelled.
+//!
+//! serde has no notion of a place, but the parser lends out slices of its input, and a slice's
+//! address gives its line. It takes two passes: only one that lets the parser guess types can learn
+//! the shape, and only one that knows the shape can ask for `1.10` or `true` as text.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+
+use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
+
+use crate::model::Error;
+
+/// These two count what aliases expand to.
+const MOST_VALUES: usize = 20_000;
+const MOST_TEXT: usize = 1024 * 1024;
+/// The parser's time grows with the square of this.
+const MOST_OPEN_BRACKETS: usize = 100;
+
+#[derive(Debug)]
+pub struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Debug)]
+pub enum Value {
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    /// Each node has its key's line.
+    Map(Vec<(String, Node)>),
+}
+
+/// Something wrong at a line of a source that the caller can name.
+#[derive(Debug)]
+pub struct Fault {
+    pub line: usize,
+    pub error: Error,
+}
+
+impl Fault {
+    fn new(line: usize, message: impl Display) -> Self {
+        Self { line, error: Error::usage(message) }
+    }
+
+    #[must_use]
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { error: self.error.hint(hint), ..self }
+    }
+}
+
+impl Node {
+    pub fn text(line: usize, text: &str) -> Self {
+        Self { line, value: Value::Text(text.to_owned()) }
+    }
+
+    pub fn fault(&self, message: impl Display) -> Fault {
+        Fault::new(self.line, message)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+}
+
+pub fn parse(source: &str) -> Result<Node, Fault> {
+    refuse_deep_nesting(source)?;
+    let reader = Reader {
+        source,
+        newlines: memchr::memchr_iter(b'\n', source.as_bytes()).collect(),
+        values: Cell::new(0),
+        text: Cell::new(0),
+    };
+    let input = || serde_yaml::Deserializer::from_str(source);
+    let explain = |cause| explain(source, &cause);
+    let value = Shape(&reader).deserialize(input()).map_err(explain)?;
+    let mut root = Node { line: 1, value };
+    Fill { reader: &reader, node: &mut root }.deserialize(input()).map_err(explain)?;
+    Ok(root)
+}
+
+fn refuse_deep_nesting(source: &str) -> Result<(), Fault> {
+    let mut open = 0_usize;
+    for (line, text) in (1..).zip(source.lines()) {
+        for byte in text.bytes() {
+            match byte {
+                b'[' | b'{' => open += 1,
+                b']' | b'}' => open = open.saturating_sub(1),
+                _ => {}
+            }
+            if open > MOST_OPEN_BRACKETS {
+                let message =
+                    format!("brackets nest deeper than the limit of {MOST_OPEN_BRACKETS}");
+                return Err(Fault::new(line, message));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn explain(source: &str, cause: &serde_yaml::Error) -> Fault {
+    let message = cause.to_string();
+    let line_where = |found: &dyn Fn(usize, &str) -> bool| {
+        (1..).zip(source.lines()).find(|&(line, text)| found(line, text)).map(|(line, _)| line)
+    };
+    if let Some(line) = line_where(&|_, text| text.starts_with("<<<<<<< ")) {
+        return Fault::new(line, "a merge conflict starts here").hint("resolve it");
+    }
+    if message.contains("more than one document") {
+        let first = line_where(&|_, text| text.starts_with(char::is_alphanumeric)).unwrap_or(1);
+        let line = line_where(&|line, text| line > first && text.starts_with("---"));
+        return Fault::new(line.unwrap_or(1), "a second YAML document starts here")
+            .hint("remove the `---`");
+    }
+    if message.contains("repetition limit") {
+        let line = line_where(&|_, text| text.contains('*'));
+        return Fault::new(line.unwrap_or(1), TOO_MUCH);
+    }
+    let line = cause.location().map_or(1, |at| at.line());
+    let text = source.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    if text.trim_start_matches(' ').starts_with('\t') {
+        return Fault::new(line, "this line is indented with a tab").hint("indent with spaces");
+    }
+    let place = cause.location().map(|at| format!(" at line {line} column {}", at.column()));
+    let message = message.replacen(&place.unwrap_or_default(), "", 1);
+    if let Some(ours) = [DUPLICATE, TOO_MUCH].iter().find_map(|it| message.find(it)) {
+        return Fault::new(line, &message[ours..]);
+    }
+    Fault::new(line, format!("not valid YAML: {message}")).hint(
+        "check the indentation and brackets, and quote any value that holds `: ` or starts with \
+         one of * & ! % @ ` [ {",
+    )
+}
+
+const DUPLICATE: &str = "duplicate key";
+const TOO_MUCH: &str =
+    "the file holds more than the limit of 20,000 values or 1 MiB, with aliases expanded";
+
+struct Reader<'a> {
+    source: &'a str,
+    newlines: Vec<usize>,
+    values: Cell<usize>,
+    text: Cell<usize>,
+}
+
+impl Reader<'_> {
+    fn spend<E: de::Error>(&self, text: &str) -> Result<(), E> {
+        self.values.set(self.values.get() + 1);
+        self.text.set(self.text.get() + text.len());
+        if self.values.get() > MOST_VALUES || self.text.get() > MOST_TEXT {
+            return Err(E::custom(TOO_MUCH));
+        }
+        Ok(())
+    }
+
+    /// `None` for text that the parser had to unescape or fold, and so could not lend.
+    fn line_of(&self, text: &str) -> Option<usize> {
+        let at = text.as_ptr().addr().checked_sub(self.source.as_ptr().addr())?;
+        (at < self.source.len()).then(|| 1 + self.newlines.partition_point(|&newline| newline < at))
+    }
+}
+
+/// The first pass: lists, maps and keys, with every scalar left blank.
+#[derive(Clone, Copy)]
+struct Shape<'a>(&'a Reader<'a>);
+
+impl<'de> DeserializeSeed<'de> for Shape<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+macro_rules! visit_as_text {
+    ($($method:ident($kind:ty)),+) => {
+        $(fn $method<E: de::Error>(self, _: $kind) -> Result<Value, E> {
+            self.visit_str("")
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for Shape<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a list or a map")
+    }
+
+    visit_as_text! {
+        visit_bool(bool), visit_f64(f64),
+        visit_i64(i64), visit_i128(i128), visit_u64(u64), visit_u128(u128)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
+        self.0.spend(text).map(|()| Value::Text(String::new()))
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
+        self.0.spend("").map(|()| Value::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Value, E> {
+        self.visit_unit()
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Value, A::Error> {
+        Err(de::Error::custom("a leading `!` makes a tag"))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
+        self.0.spend("")?;
+        let mut items = Vec::new();
+        while let Some(value) = list.next_element_seed(self)? {
+            items.push(Node { line: 0, value });
+        }
+        Ok(Value::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        self.0.spend("")?;
+        let mut seen = BTreeSet::new();
+        let mut entries = Vec::new();
+        while let Some((key, line)) =
+            map.next_key_seed(Scalar { reader: self.0, siblings: Some(&mut seen) })?
+        {
+            self.0.spend(&key)?;
+            entries
+                .push((key, Node { line: line.unwrap_or(0), value: map.next_value_seed(self)? }));
+        }
+        Ok(Value::Map(entries))
+    }
+}
+
+/// A scalar's text and line.
+struct Scalar<'a> {
+    reader: &'a Reader<'a>,
+    /// For a key. A duplicate is refused from in here, where the parser will add the key's line.
+    siblings: Option<&'a mut BTreeSet<String>>,
+}
+
+impl<'de> DeserializeSeed<'de> for Scalar<'_> {
+    type Value = (String, Option<usize>);
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Self::Value, D::Error> {
+        input.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Scalar<'_> {
+    type Value = (String, Option<usize>);
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        if self.siblings.is_some_and(|seen| !seen.insert(text.to_owned())) {
+            return Err(E::custom(format!("{DUPLICATE} {}", super::read::quoted(text))));
+        }
+        Ok((text.to_owned(), self.reader.line_of(text)))
+    }
+}
+
+/// The second pass: scalars' text, and a line for every node that has none yet.
+struct Fill<'a> {
+    reader: &'a Reader<'a>,
+    node: &'a mut Node,
+}
+
+impl<'a> Fill<'a> {
+    fn child(reader: &'a Reader<'a>, node: &'a mut Node, parent_line: usize) -> Self {
+        node.line = node.line.max(parent_line);
+        Self { reader, node }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Fill<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        match &mut self.node.value {
+            Value::Null => input.deserialize_ignored_any(de::IgnoredAny).map(drop),
+            Value::Text(text) => {
+                let line;
+                (*text, line) =
+                    Scalar { reader: self.reader, siblings: None }.deserialize(input)?;
+                self.node.line = self.node.line.max(line.unwrap_or(0));
+                Ok(())
+            }
+            Value::List(_) | Value::Map(_) => input.deserialize_any(self),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Fill<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("what the first pass found")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        if let Value::List(items) = &mut self.node.value {
+            for item in items {
+                if let Value::Map(entries) = &item.value {
+                    item.line = entries.first().map_or(0, |(_, first)| first.line);
+                }
+                list.next_element_seed(Fill::child(self.reader, item, self.node.line))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        if let Value::Map(entries) = &mut self.node.value {
+            for (_, entry) in entries {
+                map.next_key::<de::IgnoredAny>()?;
+                map.next_value_seed(Fill::child(self.reader, entry, self.node.line))?;
+            }
+        }
+        Ok(())
+    }
+}
