@@ -1,10 +1,48 @@
 //! Agent adapters.
 
+mod claude;
+mod command;
+mod lines;
+mod probe;
+mod script;
+
+use std::path::Path;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
+use self::claude::Claude;
+use self::command::CommandAgent;
+use crate::config::{AgentConfig, AgentKind};
+use crate::gateway::Gateway;
 use crate::model::{Events, Result};
-use crate::sandbox::{Exit, Limits, Mount, Output, Session};
+use crate::sandbox::{Exit, Limits, Mount, Output, Sandbox, Session, Spec};
+
+/// What an agent needs to get ready.
+pub struct Context<'a> {
+    pub sandbox: &'a Arc<dyn Sandbox>,
+    pub gateway: &'a Gateway,
+    /// Folders for a trial session. The workspace may be empty.
+    pub probe: &'a Spec,
+    pub repo_root: &'a Path,
+    pub events: &'a Events,
+}
+
+/// Readies the agent `agents.<name>`, and checks all that can be checked without calling a model.
+pub async fn connect(
+    name: &str,
+    config: &AgentConfig,
+    context: &Context<'_>,
+) -> Result<Arc<dyn Agent>> {
+    let agent: Result<Arc<dyn Agent>> = match config.kind {
+        AgentKind::Claude => Claude::connect(name, config, context).await.map(|it| Arc::new(it) as _),
+        AgentKind::Command => {
+            CommandAgent::connect(name, config, context).await.map(|it| Arc::new(it) as _)
+        }
+    };
+    agent.map_err(|error| error.context(format!("agent `{name}`")))
+}
 
 #[async_trait]
 pub trait Agent: Send + Sync {
@@ -28,6 +66,7 @@ pub struct Turn<'a> {
     pub events: &'a Events,
 }
 
+#[derive(Debug)]
 pub struct Reply {
     pub exit: Exit,
     /// Why the agent did not finish, whatever its exit code.

@@ -1,9 +1,139 @@
 //! A sandbox's only way out.
 
+mod allow;
+mod anthropic;
+mod environment;
+mod fault;
+mod message;
+mod model_route;
+mod proxy;
+mod upstream;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use tokio::io::DuplexStream;
+use tokio_util::sync::CancellationToken;
+
+use self::allow::AllowList;
+pub use self::anthropic::Anthropic;
+pub use self::environment::{Environment, secrets};
+pub use self::fault::{Fault, FaultKind};
+use self::model_route::ModelRoute;
+pub use self::model_route::Traffic;
+use self::proxy::Proxy;
+use self::upstream::Dialer;
+use crate::model::{Events, Result};
 
 /// Takes the loopback connections that one command makes to the gateway's port.
 pub trait Egress: Send + Sync {
     /// Serves `connection` in the background. It is closed when the command ends.
     fn accept(&self, connection: DuplexStream);
+}
+
+/// Cheap to make and to clone. It listens on no port: sandboxes hand it their connections.
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+struct Shared {
+    environment: Environment,
+    allow: AllowList,
+    dialer: Dialer,
+    warned: Mutex<BTreeSet<String>>,
+    denied: Mutex<BTreeSet<String>>,
+}
+
+/// A command that tries endless hosts must not flood the events or grow our memory.
+const MOST_REMEMBERED: usize = 200;
+
+impl Gateway {
+    pub fn new(network_allow: &[String]) -> Result<Self> {
+        Self::with_environment(network_allow, Environment::of_process())
+    }
+
+    /// Takes keys, upstream addresses, proxies and TLS roots from `environment`.
+    pub fn with_environment(network_allow: &[String], environment: Environment) -> Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            allow: AllowList::parse(network_allow)?,
+            dialer: Dialer::new(&environment),
+            environment,
+            warned: Mutex::default(),
+            denied: Mutex::default(),
+        })))
+    }
+
+    /// A proxy to the allowed hosts, with no way to the model.
+    pub fn open(&self, events: &Events) -> Arc<dyn Egress> {
+        Arc::new(Proxy::new(self.clone(), events.clone(), None))
+    }
+
+    /// The host's Anthropic key and address, or why there is none to use.
+    pub fn anthropic(&self) -> Result<Anthropic> {
+        Anthropic::from_environment(&self.0.environment)
+    }
+
+    /// The same proxy plus the model, for one agent turn. A fault that no retry can mend cancels
+    /// `give_up`.
+    pub fn open_model(
+        &self,
+        provider: &Anthropic,
+        events: &Events,
+        give_up: CancellationToken,
+    ) -> ModelAccess {
+        let route = Arc::new(ModelRoute::new(provider.clone(), give_up));
+        let proxy = Arc::new(Proxy::new(self.clone(), events.clone(), Some(route.clone())));
+        ModelAccess { proxy, route }
+    }
+
+    /// The `sandbox.network_allow` entries that would have let the refused requests through.
+    pub fn denied(&self) -> Vec<String> {
+        lock(&self.0.denied).iter().cloned().collect()
+    }
+
+    fn record_denial(&self, entry: &str) {
+        remember(&self.0.denied, entry);
+    }
+
+    fn warn_once(&self, events: &Events, message: &str) {
+        if remember(&self.0.warned, message) {
+            events.warn(message);
+        }
+    }
+}
+
+/// One turn's way to the model. Dropping it cuts its connections and voids the placeholder.
+pub struct ModelAccess {
+    proxy: Arc<Proxy>,
+    route: Arc<ModelRoute>,
+}
+
+impl ModelAccess {
+    pub fn egress(&self) -> Arc<dyn Egress> {
+        self.proxy.clone()
+    }
+
+    /// What the agent gets in place of the key.
+    pub fn placeholder(&self) -> &str {
+        self.route.placeholder()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.route.traffic()
+    }
+}
+
+impl Drop for ModelAccess {
+    fn drop(&mut self) {
+        self.proxy.close();
+    }
+}
+
+/// Whether `item` was new, and there was room for it.
+fn remember(set: &Mutex<BTreeSet<String>>, item: &str) -> bool {
+    let mut set = lock(set);
+    set.len() < MOST_REMEMBERED && set.insert(item.to_owned())
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

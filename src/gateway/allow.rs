@@ -1,0 +1,204 @@
+//! `sandbox.network_allow`: which hosts, ports and addresses a sandbox may reach.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use super::upstream::Target;
+use crate::model::{Error, Result, text};
+
+/// What an entry with no port allows.
+const WEB_PORTS: [u16; 2] = [80, 443];
+
+pub struct AllowList(Vec<Rule>);
+
+struct Rule {
+    hosts: Hosts,
+    ports: Ports,
+}
+
+enum Hosts {
+    Any,
+    /// Holds the domain with its leading dot.
+    Under(String),
+    Name(String),
+    Address(IpAddr),
+}
+
+enum Ports {
+    Any,
+    Web,
+    Only(u16),
+}
+
+impl AllowList {
+    pub fn parse(entries: &[String]) -> Result<Self> {
+        let rules = entries.iter().map(|entry| {
+            Rule::parse(entry).map_err(|why| {
+                let entry = text::one_line(entry, 100);
+                Error::usage(format!("`sandbox.network_allow` has `{entry}`: {why}")).hint(
+                    "write entries as `pypi.org`, `*.crates.io`, `git.example.com:8443` or \
+                     `10.0.0.5:*`",
+                )
+            })
+        });
+        rules.collect::<Result<_>>().map(Self)
+    }
+
+    pub fn allows_host(&self, target: &Target) -> bool {
+        self.hosts_on(target.port).any(|hosts| match hosts {
+            Hosts::Any => true,
+            Hosts::Under(domain) => target.host.ends_with(domain),
+            Hosts::Name(name) => target.host == *name,
+            Hosts::Address(address) => target.address() == Some(*address),
+        })
+    }
+
+    /// Whoever controls an allowed name chooses its address, so a name opens no private network.
+    pub fn allows_address(&self, socket: SocketAddr) -> bool {
+        let address = socket.ip().to_canonical();
+        let is_listed = |hosts: &Hosts| matches!(hosts, Hosts::Address(it) if *it == address);
+        !is_private(address) || self.hosts_on(socket.port()).any(is_listed)
+    }
+
+    fn hosts_on(&self, port: u16) -> impl Iterator<Item = &Hosts> {
+        let rules = self.0.iter().filter(move |rule| match rule.ports {
+            Ports::Any => true,
+            Ports::Web => WEB_PORTS.contains(&port),
+            Ports::Only(only) => only == port,
+        });
+        rules.map(|rule| &rule.hosts)
+    }
+}
+
+/// The narrowest entry that allows `target`.
+pub fn entry_for(target: &Target) -> String {
+    if WEB_PORTS.contains(&target.port) { target.host.clone() } else { target.to_string() }
+}
+
+impl Rule {
+    fn parse(entry: &str) -> Result<Self, &'static str> {
+        let entry = entry.trim().to_ascii_lowercase();
+        if entry.contains('/') {
+            return Err("an entry is a host, with no scheme, path or network mask");
+        }
+        let (host, port) = match entry.rsplit_once(':') {
+            Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, Some(port)),
+            _ => (entry.as_str(), None),
+        };
+        let ports = match port {
+            None => Ports::Web,
+            Some("*") => Ports::Any,
+            Some(port) => match port.parse() {
+                Ok(port @ 1..) => Ports::Only(port),
+                _ => return Err("a port is a number from 1 to 65535, or `*`"),
+            },
+        };
+        Ok(Self { hosts: Hosts::parse(host.trim_end_matches('.'))?, ports })
+    }
+}
+
+impl Hosts {
+    fn parse(host: &str) -> Result<Self, &'static str> {
+        if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Ok(Self::Address(address.to_canonical()));
+        }
+        match host.strip_prefix("*.") {
+            _ if host == "*" => Ok(Self::Any),
+            Some(domain) if is_name(domain) => Ok(Self::Under(format!(".{domain}"))),
+            None if is_name(host) => Ok(Self::Name(host.to_owned())),
+            _ if host.contains('*') => Err("a wildcard stands alone, or as the first label"),
+            _ => Err("that is no host name or address"),
+        }
+    }
+}
+
+pub fn is_name(host: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+    };
+    host.len() <= 253 && host.split('.').all(is_label)
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let [first, second, ..] = address.octets();
+            let is_carrier_nat = first == 100 && (64..128).contains(&second);
+            // 0/8 reaches this machine; from 224 on are multicast and reserved.
+            !(1..224).contains(&first)
+                || is_carrier_nat
+                || address.is_private()
+                || address.is_loopback()
+                || address.is_link_local()
+        }
+        IpAddr::V6(address) => match address.segments() {
+            // NAT64 carries an IPv4 address in the last 32 bits.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] => {
+                is_private(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+            }
+            // All of the public internet is in 2000::/3.
+            [first, ..] => first & 0xe000 != 0x2000,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn list(entries: &[&str]) -> Result<AllowList> {
+        AllowList::parse(&entries.iter().map(|it| it.to_string()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn entries_match_by_whole_labels_and_by_port() {
+        let list = list(&["*.a.example", "B.example.", "c.example:8443", "[::1]:*"]).unwrap();
+        for (authority, allowed) in [
+            ("x.a.example:443", true),
+            ("x.y.A.example.:80", true),
+            ("a.example:443", false),
+            ("xa.example:443", false),
+            ("x.a.example.b:443", false),
+            ("x.a.example:22", false),
+            ("b.example:443", true),
+            ("x.b.example:443", false),
+            ("c.example:8443", true),
+            ("c.example:443", false),
+            ("[::1]:9", true),
+        ] {
+            let target = Target::of(&authority.parse().unwrap()).unwrap();
+            assert_eq!(list.allows_host(&target), allowed, "{authority}");
+        }
+    }
+
+    #[test]
+    fn a_private_address_must_itself_be_listed() {
+        let list = list(&["*:*", "10.0.0.5:8080"]).unwrap();
+        for (socket, allowed) in [
+            ("203.0.113.7:443", true),
+            ("[2001:db8::1]:443", true),
+            ("[64:ff9b::203.0.113.7]:443", true),
+            ("10.0.0.5:8080", true),
+            ("10.0.0.5:443", false),
+            ("127.0.0.1:443", false),
+            ("0.0.0.0:443", false),
+            ("169.254.0.1:80", false),
+            ("100.64.0.1:80", false),
+            ("172.16.0.1:80", false),
+            ("[::1]:80", false),
+            ("[fe80::1]:80", false),
+            ("[fd00::1]:80", false),
+            ("[::ffff:192.168.0.1]:80", false),
+            ("[64:ff9b::192.168.0.1]:80", false),
+        ] {
+            assert_eq!(list.allows_address(socket.parse().unwrap()), allowed, "{socket}");
+        }
+    }
+
+    #[test]
+    fn a_malformed_entry_is_named() {
+        for entry in ["https://a.example", "10.0.0.0/8", "a.*.example", "a:0", "a:b", "a b", ""] {
+            let error = list(&[entry]).err().unwrap();
+            assert!(error.message.contains(&format!("has `{entry}`")), "{error}");
+        }
+    }
+}

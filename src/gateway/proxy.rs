@@ -1,0 +1,165 @@
+//! The HTTP proxy that one command talks to.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::io::DuplexStream;
+use tokio_util::sync::CancellationToken;
+
+use super::allow::entry_for;
+use super::message::{Body, body, response};
+use super::model_route::ModelRoute;
+use super::upstream::{Target, Way};
+use super::{Egress, Gateway};
+use crate::model::Events;
+
+pub struct Proxy(Arc<Handler>);
+
+struct Handler {
+    gateway: Gateway,
+    events: Events,
+    model: Option<Arc<ModelRoute>>,
+    closed: CancellationToken,
+}
+
+enum Refusal {
+    Unlisted,
+    /// Holds the private address that the target leads to.
+    Private(Target),
+    Unreachable(io::Error),
+}
+
+impl From<io::Error> for Refusal {
+    fn from(cause: io::Error) -> Self {
+        Self::Unreachable(cause)
+    }
+}
+
+impl Proxy {
+    pub fn new(gateway: Gateway, events: Events, model: Option<Arc<ModelRoute>>) -> Self {
+        Self(Arc::new(Handler { gateway, events, model, closed: CancellationToken::new() }))
+    }
+
+    /// Cuts every connection, and any that comes later.
+    pub fn close(&self) {
+        self.0.closed.cancel();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Egress for Proxy {
+    fn accept(&self, connection: DuplexStream) {
+        let handler = self.0.clone();
+        let service = service_fn(move |request| {
+            let handler = handler.clone();
+            async move { Ok::<_, Infallible>(handler.answer(request).await) }
+        });
+        // Some clients, such as busybox wget, shut their side as soon as the request is sent.
+        let serving =
+            http1::Builder::new().half_close(true).serve_connection(TokioIo::new(connection), service);
+        self.0.spawn(serving.with_upgrades());
+    }
+}
+
+impl Handler {
+    /// Runs `work` until the proxy closes. A broken connection is its client's to report.
+    fn spawn(&self, work: impl Future + Send + 'static) {
+        let closed = self.closed.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = closed.cancelled() => {}
+                _ = work => {}
+            }
+        });
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+        if request.uri().authority().is_none() {
+            return match &self.model {
+                Some(model) => model.answer(request, &self.gateway, &self.events).await,
+                None => plain(StatusCode::FORBIDDEN, "this command has no way to the model"),
+            };
+        }
+        let Some(target) = Target::of(request.uri()) else {
+            return plain(StatusCode::BAD_REQUEST, "expected an http(s) URL, or CONNECT host:port");
+        };
+        self.pass(request, &target).await.unwrap_or_else(|refusal| self.refuse(&target, refusal))
+    }
+
+    async fn pass(
+        &self,
+        request: Request<Incoming>,
+        target: &Target,
+    ) -> Result<Response<Body>, Refusal> {
+        let way = self.allowed_way(target).await?;
+        let dialer = &self.gateway.0.dialer;
+        if request.method() != Method::CONNECT {
+            let response = dialer.send(target, &way, request.map(BodyExt::boxed)).await?;
+            return Ok(response.map(BodyExt::boxed));
+        }
+        let mut outside = dialer.tunnel(target, &way).await?;
+        self.spawn(async move {
+            let inside = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
+            tokio::io::copy_bidirectional(&mut TokioIo::new(inside), &mut outside).await
+        });
+        Ok(Response::new(body("")))
+    }
+
+    async fn allowed_way(&self, target: &Target) -> Result<Way, Refusal> {
+        let shared = &self.gateway.0;
+        // Before the look-up, which would itself carry the name out.
+        if !shared.allow.allows_host(target) {
+            return Err(Refusal::Unlisted);
+        }
+        let proxy = shared.dialer.proxy_for(target);
+        let addresses = match target.resolve().await {
+            // In some networks only the proxy can resolve outside names.
+            Err(_) if proxy.is_some() => Vec::new(),
+            addresses => addresses?,
+        };
+        let (allowed, private): (Vec<_>, Vec<_>) =
+            addresses.into_iter().partition(|address| shared.allow.allows_address(*address));
+        match private.iter().min() {
+            // A proxy picks the address itself, so each must be allowed.
+            Some(address) if allowed.is_empty() || proxy.is_some() => {
+                Err(Refusal::Private(Target::at(*address)))
+            }
+            _ => Ok(proxy.unwrap_or(Way::Direct(allowed))),
+        }
+    }
+
+    fn refuse(&self, target: &Target, refusal: Refusal) -> Response<Body> {
+        let deny = |why: &str, missing: &Target| {
+            let entry = entry_for(missing);
+            self.gateway.record_denial(&entry);
+            let remedy = format!("to allow it, add `{entry}` to `sandbox.network_allow`");
+            (StatusCode::FORBIDDEN, format!("blocked {}{why}; {remedy}", entry_for(target)))
+        };
+        let (status, message) = match refusal {
+            Refusal::Unlisted => deny("", target),
+            Refusal::Private(address) => deny(", which leads to a private address", &address),
+            Refusal::Unreachable(cause) => {
+                (StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {cause}"))
+            }
+        };
+        self.gateway.warn_once(&self.events, &format!("the gateway {message}"));
+        plain(status, &message)
+    }
+}
+
+fn plain(status: StatusCode, message: &str) -> Response<Body> {
+    response(status, "text/plain; charset=utf-8", format!("cloche gateway: {message}\n"))
+}
