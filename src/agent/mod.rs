@@ -36,7 +36,9 @@ pub async fn connect(
     context: &Context<'_>,
 ) -> Result<Arc<dyn Agent>> {
     let agent: Result<Arc<dyn Agent>> = match config.kind {
-        AgentKind::Claude => Claude::connect(name, config, context).await.map(|it| Arc::new(it) as _),
+        AgentKind::Claude => {
+            Claude::connect(name, config, context).await.map(|it| Arc::new(it) as _)
+        }
         AgentKind::Command => {
             CommandAgent::connect(name, config, context).await.map(|it| Arc::new(it) as _)
         }

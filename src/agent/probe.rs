@@ -30,12 +30,14 @@ impl Probe {
     ) -> Result<(Exit, String)> {
         let limits = Limits { timeout: Some(PATIENCE), ..Limits::default() };
         let mut said = Tail::default();
-        let exit = self.0.exec(Command { argv, env, limits, ..Command::default() }, &mut said).await?;
+        let exit =
+            self.0.exec(Command { argv, env, limits, ..Command::default() }, &mut said).await?;
         Ok((exit, said.line()))
     }
 
     pub async fn has_program(&mut self, program: &str) -> Result<bool> {
-        let script = r#"case $1 in */*) [ -f "$1" ] && [ -x "$1" ] ;; *) command -v -- "$1" ;; esac"#;
+        let script =
+            r#"case $1 in */*) [ -f "$1" ] && [ -x "$1" ] ;; *) command -v -- "$1" ;; esac"#;
         self.holds(script, program).await
     }
 

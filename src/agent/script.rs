@@ -29,7 +29,8 @@ pub fn check_committed(script: &str, is_program: bool, context: &Context<'_>) ->
     let unreadable = |cause: git2::Error| {
         Error::unusable(format!("cannot look for `{script}` in git: {}", cause.message()))
     };
-    let path: PathBuf = Path::new(script).components().filter(|it| *it != Component::CurDir).collect();
+    let path: PathBuf =
+        Path::new(script).components().filter(|it| *it != Component::CurDir).collect();
     if path.components().any(|part| part == Component::ParentDir) {
         return Err(Error::unusable(format!("`{script}` may lead out of the workspace"))
             .hint("commit the script, and name it by its path from the repository's root"));
@@ -44,7 +45,8 @@ pub fn check_committed(script: &str, is_program: bool, context: &Context<'_>) ->
                 .hint(format!("run `chmod +x {script}`, and commit that")));
         }
         if repository.status_file(&path).is_ok_and(|status| !status.is_empty()) {
-            let warning = format!("`{script}` has uncommitted edits; its committed version will run");
+            let warning =
+                format!("`{script}` has uncommitted edits; its committed version will run");
             context.events.warn(warning);
         }
         return Ok(());

@@ -45,10 +45,13 @@ impl Anthropic {
             _ => (AUTHORIZATION, format!("Bearer {key}")),
         };
         let is_one_word = key.bytes().all(|byte| byte.is_ascii_graphic());
-        let mut value = HeaderValue::from_str(&value).ok().filter(|_| is_one_word).ok_or_else(|| {
-            Error::unusable(format!("{variable} holds a space or another character that no key has"))
+        let mut value =
+            HeaderValue::from_str(&value).ok().filter(|_| is_one_word).ok_or_else(|| {
+                Error::unusable(format!(
+                    "{variable} holds a space or another character that no key has"
+                ))
                 .hint("copy the key again, on one line")
-        })?;
+            })?;
         value.set_sensitive(true);
 
         let base = environment.get("ANTHROPIC_BASE_URL").unwrap_or("https://api.anthropic.com");

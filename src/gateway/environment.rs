@@ -42,8 +42,10 @@ impl Environment {
     fn secrets(&self, passed: &[String]) -> Secrets {
         Secrets::new(self.0.iter().filter_map(|(name, value)| {
             let is_passed = passed.contains(name);
-            let is_whole = KNOWN_SECRETS.contains(&name.as_str()) || (is_passed && looks_secret(name));
-            let secret = if is_whole { value } else { login_in_url(value).filter(|_| is_passed)? };
+            let is_whole =
+                KNOWN_SECRETS.contains(&name.as_str()) || (is_passed && looks_secret(name));
+            let secret =
+                if is_whole { value } else { login_in_url(value).filter(|_| is_passed)? };
             Some((name.clone(), secret.to_owned()))
         }))
     }

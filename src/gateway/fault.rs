@@ -17,8 +17,12 @@ pub enum FaultKind {
     /// The key is good, but not for this.
     Forbidden,
     NoCredit,
-    UsageLimit { resets: Option<Timestamp> },
-    RateLimit { resets: Option<Timestamp> },
+    UsageLimit {
+        resets: Option<Timestamp>,
+    },
+    RateLimit {
+        resets: Option<Timestamp>,
+    },
     NotFound,
     /// The provider would not take this one request, as when the prompt is too long.
     Rejected,

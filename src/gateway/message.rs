@@ -22,7 +22,8 @@ pub fn response(status: StatusCode, content_type: &'static str, text: String) ->
 /// Removes the headers that belong to one connection and must not be passed on.
 pub fn strip_hop_headers(headers: &mut HeaderMap) {
     let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed: Vec<_> = listed.flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect();
+    let listed: Vec<_> =
+        listed.flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect();
     let always = [
         "connection",
         "expect",

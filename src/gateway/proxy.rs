@@ -67,8 +67,9 @@ impl Egress for Proxy {
             async move { Ok::<_, Infallible>(handler.answer(request).await) }
         });
         // Some clients, such as busybox wget, shut their side as soon as the request is sent.
-        let serving =
-            http1::Builder::new().half_close(true).serve_connection(TokioIo::new(connection), service);
+        let serving = http1::Builder::new()
+            .half_close(true)
+            .serve_connection(TokioIo::new(connection), service);
         self.0.spawn(serving.with_upgrades());
     }
 }

@@ -169,8 +169,9 @@ impl Dialer {
     }
 
     async fn reach_proxy(&self, proxy: &Intercept) -> io::Result<Box<dyn Io>> {
-        let target = Target::of(proxy.uri())
-            .ok_or_else(|| io::Error::other("the host's proxy is not an http:// or https:// one"))?;
+        let target = Target::of(proxy.uri()).ok_or_else(|| {
+            io::Error::other("the host's proxy is not an http:// or https:// one")
+        })?;
         let connecting = async {
             let stream = first_to_answer(&target.resolve().await?).await?;
             self.secure(&target, Box::new(stream)).await
@@ -225,7 +226,12 @@ fn tls_connector(environment: &Environment) -> io::Result<TlsConnector> {
             "the host has no TLS root certificates; install `ca-certificates` or set SSL_CERT_FILE",
         ));
     }
-    let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds with cc alone"
+    )]
+    let provider = crypto::ring::default_provider();
+    let config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(roots)

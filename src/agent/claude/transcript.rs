@@ -149,7 +149,8 @@ impl Reader<'_> {
 }
 
 fn outcome(event: &Value) -> Outcome {
-    let reasons = [&event["result"], &event["errors"][0], &event["terminal_reason"], &event["subtype"]];
+    let reasons =
+        [&event["result"], &event["errors"][0], &event["terminal_reason"], &event["subtype"]];
     let reason = reasons.into_iter().map(string).find(|it| !it.is_empty()).unwrap_or_default();
     let tools = items(&event["permission_denials"]).map(|denial| string(&denial["tool_name"]));
     let mut denied: Vec<_> = tools.map(|tool| text::one_line(tool, 60)).collect();

@@ -1,0 +1,367 @@
+//! The gateway, against servers of our own on loopback.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use cloche::gateway::{Egress, FaultKind, Gateway, ModelAccess};
+use cloche::model::{ErrorKind, Event, Events, Level};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
+use tokio_util::sync::CancellationToken;
+
+use crate::harness::model::{Answer, Fault, LIMIT_RESETS, Model, Request, Server};
+use crate::harness::parts;
+use crate::need;
+
+const HELLO: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\nconnection: close\r\n\r\nhello";
+
+/// A server that remembers its requests.
+pub struct Site {
+    pub server: Server,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Site {
+    fn serving(
+        answer: impl Fn(&Request, TcpStream) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let seen = requests.clone();
+        let server = Server::start(move |stream| {
+            let request = Request::read(&mut BufReader::new(&stream))?;
+            seen.lock().unwrap().push(request.clone());
+            answer(&request, stream)
+        });
+        Self { server, requests }
+    }
+
+    pub fn hello() -> Self {
+        Self::serving(|_, mut stream| stream.write_all(HELLO))
+    }
+
+    /// A proxy that answers plain requests itself, and tunnels to `far_end` whatever it is asked.
+    fn proxy_to(far_end: &Server) -> Self {
+        let far_end = far_end.address;
+        Self::serving(move |request, mut near| {
+            if request.method != "CONNECT" {
+                return near.write_all(HELLO);
+            }
+            let mut far = TcpStream::connect(far_end)?;
+            near.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            let (mut from, mut to) = (near.try_clone()?, far.try_clone()?);
+            std::thread::spawn(move || io::copy(&mut from, &mut to));
+            io::copy(&mut far, &mut near)?;
+            near.shutdown(Shutdown::Both)
+        })
+    }
+
+    pub fn address(&self) -> String {
+        self.server.address.to_string()
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+/// Events, and what was logged to them at `level`.
+pub fn logged(level: Level) -> (Events, Arc<Mutex<Vec<String>>>) {
+    let messages = Arc::<Mutex<Vec<_>>>::default();
+    let seen = messages.clone();
+    let events = Events::new(move |record| match record.event {
+        Event::Log { level: its, message } if its == level => seen.lock().unwrap().push(message),
+        _ => {}
+    });
+    (events, messages)
+}
+
+fn gateway(allow: &[String], env: &[(&str, String)]) -> Gateway {
+    Gateway::with_environment(allow, env.iter().cloned().collect()).unwrap()
+}
+
+fn open_model(gateway: &Gateway) -> ModelAccess {
+    gateway.open_model(&gateway.anthropic().unwrap(), &Events::ignored(), CancellationToken::new())
+}
+
+async fn send(egress: &Arc<dyn Egress>, request: &str) -> DuplexStream {
+    let (mut near, far) = tokio::io::duplex(1 << 16);
+    egress.accept(far);
+    near.write_all(request.as_bytes()).await.unwrap();
+    near
+}
+
+async fn read_until(stream: &mut DuplexStream, end: &str) -> String {
+    let mut text = String::new();
+    while !text.ends_with(end)
+        && let Ok(byte) = stream.read_u8().await
+    {
+        text.push(byte.into());
+    }
+    text
+}
+
+async fn rest(mut stream: DuplexStream) -> String {
+    let mut text = String::new();
+    stream.read_to_string(&mut text).await.unwrap();
+    text
+}
+
+async fn get(egress: &Arc<dyn Egress>, url: &str) -> String {
+    let headers = "host: elsewhere\r\nproxy-authorization: mine\r\nconnection: close";
+    rest(send(egress, &format!("GET {url} HTTP/1.1\r\n{headers}\r\n\r\n")).await).await
+}
+
+/// The answer from the far end of a tunnel, or the gateway's refusal to make one.
+async fn get_by_tunnel(egress: &Arc<dyn Egress>, authority: &str) -> String {
+    let mut stream = send(egress, &format!("CONNECT {authority} HTTP/1.1\r\n\r\n")).await;
+    let head = read_until(&mut stream, "\r\n\r\n").await;
+    if !head.starts_with("HTTP/1.1 200") {
+        return head;
+    }
+    stream.write_all(b"GET /tunnelled HTTP/1.1\r\n\r\n").await.unwrap();
+    rest(stream).await
+}
+
+fn post(path: &str, key: &str, body: &Value) -> String {
+    let (body, head) = (body.to_string(), "connection: close\r\nanthropic-version: 2023-06-01");
+    let length = body.len();
+    format!(
+        "POST {path} HTTP/1.1\r\n{head}\r\nx-api-key: {key}\r\ncontent-length: {length}\r\n\r\n{body}"
+    )
+}
+
+async fn ask(access: &ModelAccess, body: &Value) -> String {
+    let request = post("/v1/messages?beta=true", access.placeholder(), body);
+    rest(send(&access.egress(), &request).await).await
+}
+
+fn status(response: &str) -> &str {
+    &response[9..12]
+}
+
+#[tokio::test]
+async fn only_a_listed_host_and_port_is_reached_and_a_denial_is_reported_once() {
+    let (allowed, other) = (Site::hello(), Site::hello());
+    let gateway = gateway(&[allowed.address()], &[]);
+    let (events, warnings) = logged(Level::Warning);
+    let egress = gateway.open(&events);
+
+    assert!(get(&egress, &format!("http://{}/a?b", allowed.address())).await.ends_with("hello"));
+    assert!(get_by_tunnel(&egress, &allowed.address()).await.ends_with("hello"));
+    let seen = allowed.requests();
+    assert_eq!([&seen[0].path, &seen[1].path], ["/a?b", "/tunnelled"]);
+    assert_eq!(seen[0].headers["host"], allowed.address());
+    assert!(!seen[0].headers.contains_key("proxy-authorization"));
+
+    let address = other.address();
+    assert_eq!(status(&get(&egress, &format!("http://{address}/")).await), "403");
+    assert_eq!(status(&get_by_tunnel(&gateway.open(&events), &address).await), "403");
+    assert!(other.requests().is_empty());
+    let remedy = format!("to allow it, add `{address}` to `sandbox.network_allow`");
+    assert_eq!(*warnings.lock().unwrap(), [format!("the gateway blocked {address}; {remedy}")]);
+    assert_eq!(gateway.denied(), [address]);
+}
+
+#[tokio::test]
+async fn a_name_that_leads_to_a_private_address_needs_that_address_listed() {
+    let site = Site::hello();
+    let name = format!("localhost:{}", site.server.address.port());
+    let url = format!("http://{name}/");
+    for entry in [name.clone(), "*:*".into()] {
+        let answer = get(&gateway(&[entry], &[]).open(&Events::ignored()), &url).await;
+        assert_eq!(status(&answer), "403");
+        assert!(answer.contains(&format!("add `{}`", site.address())), "{answer}");
+    }
+    assert!(site.requests().is_empty());
+
+    let egress = gateway(&[name, site.address()], &[]).open(&Events::ignored());
+    assert!(get(&egress, &url).await.ends_with("hello"));
+}
+
+#[tokio::test]
+async fn the_hosts_own_proxy_is_used_unless_no_proxy_names_the_host() {
+    let site = Site::hello();
+    let proxy = Site::proxy_to(&site.server);
+    let url = format!("http://{}/plain", site.address());
+    let login = format!("http://me:word@{}", proxy.address());
+    let mut env = vec![("HTTPS_PROXY", login.clone()), ("http_proxy", login)];
+    for direct_requests in [1, 3] {
+        let egress = gateway(&[site.address()], &env).open(&Events::ignored());
+        assert!(get(&egress, &url).await.ends_with("hello"));
+        assert!(get_by_tunnel(&egress, &site.address()).await.ends_with("hello"));
+        assert_eq!(site.requests().len(), direct_requests);
+        env.push(("NO_PROXY", "127.0.0.1".into()));
+    }
+    let seen = proxy.requests();
+    assert_eq!(seen.iter().map(|it| it.path.clone()).collect::<Vec<_>>(), [url, site.address()]);
+    assert!(seen.iter().all(|it| it.headers["proxy-authorization"] == "Basic bWU6d29yZA=="));
+}
+
+#[tokio::test]
+async fn the_key_is_swapped_in_only_for_this_turns_placeholder_on_the_models_paths() {
+    let model = Model::start(|_| Answer::text("Hello."));
+    let base = ("ANTHROPIC_BASE_URL", format!("{}/prefix/", model.url()));
+    let gateway = gateway(&[], &[base, ("ANTHROPIC_API_KEY", model.key().into())]);
+    let (access, other_turn) = (open_model(&gateway), open_model(&gateway));
+    let (ours, script_step) = (access.placeholder(), gateway.open(&Events::ignored()));
+    for (egress, path, key, expected) in [
+        (access.egress(), "/v1/files", ours, "404"),
+        (access.egress(), "/v1/messages/batches", ours, "404"),
+        (access.egress(), "/v1/messages", other_turn.placeholder(), "401"),
+        (access.egress(), &format!("{}/v1/messages", model.url()), ours, "403"),
+        (script_step, "/v1/messages", ours, "403"),
+    ] {
+        let answer = rest(send(&egress, &post(path, key, &json!({}))).await).await;
+        assert_eq!(status(&answer), expected, "{path}");
+    }
+    assert!(model.requests().is_empty());
+
+    assert!(ask(&access, &json!({})).await.contains("Hello."));
+    let seen = &model.requests()[0];
+    assert_eq!(seen.path, "/prefix/v1/messages?beta=true");
+    assert_eq!(seen.headers["anthropic-version"], "2023-06-01");
+    assert_eq!((access.traffic().answers, access.traffic().waiting), (1, false));
+}
+
+#[tokio::test]
+async fn answers_stream_and_the_end_of_a_turn_cuts_them_and_voids_the_placeholder() {
+    let model = Model::start(|_| Answer::Fault(Fault::Stall));
+    let access = open_model(&gateway(&[], &model.env()));
+    let (egress, request) =
+        (access.egress(), post("/v1/messages", access.placeholder(), &json!({})));
+    let mut stream = send(&egress, &request).await;
+    assert!(read_until(&mut stream, "never ends").await.contains("message_start"));
+    assert!(access.traffic().waiting);
+
+    drop(access);
+    assert!(!rest(stream).await.contains("message_stop"));
+    assert_eq!(rest(send(&egress, &request).await).await, "");
+    assert_eq!(model.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn the_provider_is_not_sent_to_other_hosts() {
+    let model = Model::start(|_| Answer::text("Hello."));
+    let access = open_model(&gateway(&[], &model.env()));
+    let image = json!({"type": "image", "source": {"type": "url", "url": model.url()}});
+    for body in [
+        json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        json!({"tools": [{"name": "Bash"}, {"type": "web_fetch_20250910", "name": "web_fetch"}]}),
+        json!({"mcp_servers": [{"type": "url", "url": model.url()}]}),
+        json!({"messages": [{"content": [{"type": "tool_result", "content": [image]}]}]}),
+    ] {
+        assert_eq!(status(&ask(&access, &body).await), "400", "{body}");
+    }
+    assert!(model.requests().is_empty());
+
+    let call = json!({"type": "tool_use", "input": image});
+    let harmless = json!({"tools": [{"name": "web_search"}], "messages": [{"content": [call]}]});
+    assert_eq!(status(&ask(&access, &harmless).await), "200");
+}
+
+#[tokio::test]
+async fn each_provider_fault_is_recorded_until_an_answer_comes() {
+    let resets = jiff::Timestamp::from_second(LIMIT_RESETS).ok();
+    for (fault, kind) in [
+        (Fault::NoCredit, FaultKind::NoCredit),
+        (Fault::UsageLimit, FaultKind::UsageLimit { resets }),
+        (Fault::NoSuchModel, FaultKind::NotFound),
+        (Fault::PromptTooLong, FaultKind::Rejected),
+        (Fault::ServerError, FaultKind::Unavailable),
+        (Fault::Overloaded, FaultKind::Unavailable),
+        (Fault::Cut, FaultKind::Unavailable),
+    ] {
+        let model = Model::start(move |asked| match asked.body["model"].as_str() {
+            Some("sound") => Answer::text("Hello."),
+            _ => Answer::Fault(fault),
+        });
+        let access = open_model(&gateway(&[], &model.env()));
+        ask(&access, &json!({})).await;
+        assert_eq!(access.traffic().fault.map(|it| it.kind), Some(kind), "{fault:?}");
+        ask(&access, &json!({"model": "sound", "stream": true})).await;
+        assert_eq!(access.traffic().fault, None);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_key_ends_the_turn_and_is_not_quoted_back() {
+    let model = Model::start(|_| Answer::Fault(Fault::BadKey));
+    let (gateway, give_up) = (gateway(&[], &model.env()), CancellationToken::new());
+    let access =
+        gateway.open_model(&gateway.anthropic().unwrap(), &Events::ignored(), give_up.clone());
+    let answer = ask(&access, &json!({})).await;
+    assert!(give_up.is_cancelled());
+    for told in [answer, access.traffic().fault.unwrap().detail] {
+        assert!(told.contains("401") && told.contains("[redacted]") && !told.contains(model.key()));
+    }
+}
+
+#[test]
+fn a_missing_or_mangled_key_or_address_is_explained_without_showing_it() {
+    let key = ("ANTHROPIC_API_KEY", "made-up-key".to_owned());
+    for (env, expected) in [
+        (vec![("ANTHROPIC_API_KEY", String::new())], "claude setup-token"),
+        (vec![("CLAUDE_CODE_OAUTH_TOKEN", "made-up\ntoken".into())], "on one line"),
+        (vec![key.clone(), ("ANTHROPIC_BASE_URL", "localhost:80".into())], "ANTHROPIC_BASE_URL"),
+        (vec![key, ("ANTHROPIC_BASE_URL", "http://me:made-up@localhost".into())], "a login"),
+    ] {
+        let error = gateway(&[], &env).anthropic().err().unwrap();
+        let told = format!("{error:?}");
+        assert_eq!(error.kind, ErrorKind::Unusable);
+        assert!(told.contains(expected) && !told.contains("made-up"), "{told}");
+    }
+}
+
+/// Writes a self-signed certificate for 127.0.0.1 to `certificate`, and gives its key.
+fn self_signed(certificate: &Path) -> PrivateKeyDer<'static> {
+    let request = "req -x509 -newkey rsa:2048 -nodes -keyout /dev/stdout -subj /CN=test \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE -out";
+    let made = Command::new("openssl").args(request.split(' ')).arg(certificate).output().unwrap();
+    PrivateKeyDer::from_pem_slice(&made.stdout).unwrap()
+}
+
+#[tokio::test]
+async fn the_key_goes_only_to_a_server_whose_certificate_verifies() {
+    need!(parts::program(&["openssl", "version"]));
+    let folder = tempfile::tempdir().unwrap();
+    let (its_own, another) = (folder.path().join("own.pem"), folder.path().join("another.pem"));
+    self_signed(&another);
+    let key = self_signed(&its_own);
+    let chain = vec![CertificateDer::from_pem_file(&its_own).unwrap()];
+    #[expect(deprecated, reason = "it is the provider that the gateway is built with")]
+    let builder = ServerConfig::builder_with_provider(crypto::ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(builder.with_single_cert(chain, key).unwrap());
+    let keys = Arc::<Mutex<Vec<String>>>::default();
+    let seen = keys.clone();
+    let server = Server::start(move |stream| {
+        let mut stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
+        let request = Request::read(&mut BufReader::new(Read::by_ref(&mut stream)))?;
+        seen.lock().unwrap().push(request.headers["authorization"].clone());
+        stream.write_all(HELLO)
+    });
+    let proxy = Site::proxy_to(&server);
+
+    for (roots, proxy, expected) in [
+        (&another, String::new(), "invalid peer certificate"),
+        (&its_own, String::new(), "hello"),
+        (&its_own, proxy.address(), "hello"),
+    ] {
+        let env = [
+            ("ANTHROPIC_BASE_URL", format!("https://{}", server.address)),
+            ("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token".into()),
+            ("SSL_CERT_FILE", roots.display().to_string()),
+            ("HTTPS_PROXY", proxy),
+        ];
+        let answer = ask(&open_model(&gateway(&[], &env)), &json!({})).await;
+        assert!(answer.contains(expected), "{answer}");
+    }
+    assert_eq!(*keys.lock().unwrap(), ["Bearer made-up-token"; 2]);
+    assert_eq!(proxy.requests().len(), 1);
+}
