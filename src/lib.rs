@@ -13,3 +13,5 @@ pub mod tracker;
 pub mod workflow;
 
 pub mod agent;
+
+pub mod burndown;

@@ -1,5 +1,10 @@
 //! A task, as every tracker presents it.
 
+mod attempts;
+mod verify;
+
+use std::ops::Not;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -12,26 +17,47 @@ pub struct Task {
     pub id: TaskId,
     pub title: String,
     pub description: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub design: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub acceptance_criteria: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub notes: String,
     pub status: String,
     /// 0 is the most urgent, 4 the least.
     pub priority: u8,
     pub issue_type: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub assignee: String,
     pub labels: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub created_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub close_reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub defer_until: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub pinned: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub ephemeral: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_template: bool,
     pub dependencies: Vec<Dependency>,
     pub comments: Vec<Comment>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dependency {
     pub depends_on_id: TaskId,
     #[serde(rename = "type")]
     pub kind: String,
+    /// JSON, as text.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub metadata: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,4 +65,64 @@ pub struct Comment {
     pub author: String,
     pub text: String,
     pub created_at: Option<Timestamp>,
+}
+
+impl Task {
+    pub fn is_open(&self) -> bool {
+        self.status == "open"
+    }
+
+    /// Closed or deleted.
+    pub fn is_closed(&self) -> bool {
+        self.status == "closed" || self.is_deleted()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.status == "tombstone"
+    }
+
+    /// Whether work remains, so that the task holds up those that depend on it.
+    pub fn is_unfinished(&self) -> bool {
+        !self.is_closed() && self.status != "pinned" && !self.ephemeral
+    }
+
+    pub fn is_epic(&self) -> bool {
+        self.issue_type == "epic"
+    }
+
+    pub fn has_label(&self, label: &str) -> bool {
+        self.labels.iter().any(|it| it == label)
+    }
+
+    pub fn parents(&self) -> impl Iterator<Item = &TaskId> {
+        self.dependencies.iter().filter(|it| it.is_parent()).map(|it| &it.depends_on_id)
+    }
+
+    pub fn has_verify_section(&self) -> bool {
+        verify::commands(&self.description).is_some()
+    }
+
+    /// The commands written as code under `Verify:` in the description.
+    pub fn verify_commands(&self) -> Vec<String> {
+        verify::commands(&self.description).unwrap_or_default()
+    }
+}
+
+impl Dependency {
+    pub const BLOCKS: &str = "blocks";
+    pub const PARENT: &str = "parent-child";
+
+    /// Whether the task waits for the target itself.
+    pub fn is_blocking(&self) -> bool {
+        self.kind == Self::BLOCKS || self.kind == "conditional-blocks"
+    }
+
+    /// Whether the task waits for the target's children.
+    pub fn is_on_children(&self) -> bool {
+        self.kind == "waits-for"
+    }
+
+    pub fn is_parent(&self) -> bool {
+        self.kind == Self::PARENT
+    }
 }

@@ -1,0 +1,3 @@
+//! The loop that works through a backlog.
+
+pub mod pick;

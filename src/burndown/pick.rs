@@ -1,0 +1,255 @@
+//! Which task is next, and why the others are not.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::fmt;
+
+use jiff::Timestamp;
+
+use crate::model::{Error, Result, Task, TaskId, text};
+use crate::tracker::{Backlog, Hindrance};
+
+/// A task must meet every part that is set.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// This task and those below it, at any depth.
+    pub epic: Option<TaskId>,
+    /// Likewise.
+    pub feature: Option<TaskId>,
+    pub labels: Vec<String>,
+    /// The names that count as us, where a task has an assignee.
+    pub actors: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pick {
+    pub task: Task,
+    pub reason: String,
+}
+
+impl Filter {
+    /// Refuses ids and labels that the backlog lacks, so that a slip does not read as "no work".
+    pub fn check(&self, backlog: &Backlog) -> Result<()> {
+        for id in self.epic.iter().chain(&self.feature) {
+            backlog.require(id)?;
+        }
+        let known = || backlog.tasks().flat_map(|task| &task.labels).map(String::as_str);
+        let Some(unknown) = self.labels.iter().find(|label| !known().any(|it| it == *label)) else {
+            return Ok(());
+        };
+        let hint = match text::nearest(unknown, known()) {
+            Some(meant) => format!("did you mean `{}`?", shown(meant)),
+            None => "`cloche task list --json` shows each task's labels".to_owned(),
+        };
+        Err(Error::usage(format!("no task has the label `{}`", shown(unknown))).hint(hint))
+    }
+
+    fn matcher<'a>(&'a self, backlog: &'a Backlog) -> impl Fn(&Task) -> bool {
+        let families: Vec<_> =
+            self.epic.iter().chain(&self.feature).map(|root| family(backlog, root)).collect();
+        move |task| {
+            self.labels.iter().all(|label| task.has_label(label))
+                && families.iter().all(|family| family.contains(&task.id))
+        }
+    }
+}
+
+/// The tasks that could start now, in the order that they would be picked.
+pub fn candidates(backlog: &Backlog, filter: &Filter, skip: &HashSet<TaskId>) -> Vec<Pick> {
+    let mut ranked: Vec<_> =
+        startable(backlog, filter, skip).map(|task| (Rank::of(backlog, task), task)).collect();
+    ranked.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    ranked.into_iter().map(|(rank, task)| rank.pick(task)).collect()
+}
+
+/// The first of `candidates`.
+pub fn next(backlog: &Backlog, filter: &Filter, skip: &HashSet<TaskId>) -> Option<Pick> {
+    let tasks: Vec<&Task> = startable(backlog, filter, skip).collect();
+    let urgent = tasks.iter().map(|task| task.priority).min()?;
+    let rivals = tasks.into_iter().filter(|task| task.priority == urgent);
+    let (rank, task) =
+        rivals.map(|task| (Rank::of(backlog, task), task)).min_by(|a, b| a.0.cmp(&b.0))?;
+    Some(rank.pick(task))
+}
+
+/// Why each unfinished task in the filter cannot start, in words that follow its id and a colon.
+pub fn passed_over(backlog: &Backlog, filter: &Filter) -> Vec<(TaskId, String)> {
+    let (matches, now) = (filter.matcher(backlog), Timestamp::now());
+    let unfinished = backlog.tasks().filter(|task| task.is_unfinished() && matches(task));
+    unfinished
+        .filter_map(|task| {
+            let obstacle = obstacle(backlog, task, &filter.actors, now)?;
+            Some((task.id.clone(), obstacle.to_string()))
+        })
+        .collect()
+}
+
+/// The task that a person asked for by name, if it can start. Being parked does not stop it.
+pub fn admit(backlog: &Backlog, id: &TaskId, actors: &[String]) -> Result<Task> {
+    let task = backlog.require(id)?;
+    match obstacle(backlog, task, actors, Timestamp::now()) {
+        None | Some(Obstacle::Parked) => Ok(task.clone()),
+        Some(obstacle) => {
+            let message = format!("task {} is {obstacle}", shown(id.as_str()));
+            Err(Error::usage(message).hint(obstacle.hint(task)))
+        }
+    }
+}
+
+fn startable<'a>(
+    backlog: &'a Backlog,
+    filter: &'a Filter,
+    skip: &'a HashSet<TaskId>,
+) -> impl Iterator<Item = &'a Task> {
+    let matches = filter.matcher(backlog);
+    backlog.ready_unordered(Timestamp::now()).filter(move |task| {
+        matches(task)
+            && !skip.contains(&task.id)
+            && own_obstacle(backlog, task, &filter.actors).is_none()
+    })
+}
+
+fn family<'a>(backlog: &'a Backlog, root: &'a TaskId) -> HashSet<&'a TaskId> {
+    let (mut members, mut pending) = (HashSet::from([root]), vec![root]);
+    while let Some(parent) = pending.pop() {
+        let children = backlog.children(parent).into_iter().map(|child| &child.id);
+        pending.extend(children.filter(|child| members.insert(child)));
+    }
+    members
+}
+
+/// The pick order: fields are compared from the top, and the least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank<'a> {
+    priority: u8,
+    has_verify: Reverse<bool>,
+    unblocks: Reverse<usize>,
+    created_at: Timestamp,
+    id: &'a TaskId,
+}
+
+impl<'a> Rank<'a> {
+    fn of(backlog: &Backlog, task: &'a Task) -> Self {
+        Self {
+            priority: task.priority,
+            has_verify: Reverse(task.has_verify_section()),
+            unblocks: Reverse(backlog.dependents(&task.id)),
+            created_at: task.created_at.unwrap_or(Timestamp::MAX),
+            id: &task.id,
+        }
+    }
+
+    fn pick(&self, task: &Task) -> Pick {
+        let mut reasons = vec![format!("priority {}", self.priority)];
+        if self.has_verify.0 {
+            reasons.push("has a Verify section".to_owned());
+        }
+        if self.unblocks.0 > 0 {
+            reasons.push(format!("unblocks {}", text::count(self.unblocks.0, "task")));
+        }
+        if let Some(created_at) = task.created_at {
+            reasons.push(format!("open since {}", created_at.strftime("%Y-%m-%d")));
+        }
+        Pick { task: task.clone(), reason: reasons.join(", ") }
+    }
+}
+
+enum Obstacle<'a> {
+    NotReady(&'a Task, Hindrance<'a>),
+    Epic,
+    Template,
+    Children(usize),
+    Assigned(&'a str),
+    Parked,
+}
+
+fn obstacle<'a>(
+    backlog: &'a Backlog,
+    task: &'a Task,
+    actors: &[String],
+    now: Timestamp,
+) -> Option<Obstacle<'a>> {
+    match backlog.hindrance(task, now) {
+        // Who has a task in progress says more than its status does.
+        Some(Hindrance::NotOpen) if !task.is_closed() && !is_ours(task, actors) => {
+            Some(Obstacle::Assigned(&task.assignee))
+        }
+        Some(hindrance) => Some(Obstacle::NotReady(task, hindrance)),
+        None => own_obstacle(backlog, task, actors),
+    }
+}
+
+/// What keeps cloche from a task that Beads calls ready. Parking comes last, as `admit` waives it.
+fn own_obstacle<'a>(backlog: &Backlog, task: &'a Task, actors: &[String]) -> Option<Obstacle<'a>> {
+    match backlog.unfinished_children(&task.id) {
+        _ if task.is_epic() => Some(Obstacle::Epic),
+        _ if task.is_template => Some(Obstacle::Template),
+        children @ 1.. => Some(Obstacle::Children(children)),
+        0 if !is_ours(task, actors) => Some(Obstacle::Assigned(&task.assignee)),
+        0 => task.is_parked().then_some(Obstacle::Parked),
+    }
+}
+
+fn is_ours(task: &Task, actors: &[String]) -> bool {
+    let assignee = task.assignee.trim();
+    assignee.is_empty() || actors.iter().any(|actor| actor.eq_ignore_ascii_case(assignee))
+}
+
+impl Obstacle<'_> {
+    fn hint(&self, task: &Task) -> String {
+        let id = shown(task.id.as_str());
+        match self {
+            Self::NotReady(_, Hindrance::NotOpen) => {
+                "to run it, set its status to `open` in the backlog".to_owned()
+            }
+            Self::NotReady(_, Hindrance::Blocked { .. }) => {
+                format!("finish its blockers first; `cloche task show {id}` lists them")
+            }
+            Self::NotReady(_, Hindrance::Deferred(_)) => {
+                "to run it now, remove `defer_until` from it and its parent".to_owned()
+            }
+            Self::Epic | Self::Children(_) => {
+                format!("`cloche loop --active-epic {id}` works through its children")
+            }
+            Self::Assigned(_) => "to run it, clear its assignee in the backlog".to_owned(),
+            Self::NotReady(_, Hindrance::NotWork) | Self::Template | Self::Parked => {
+                "`cloche loop --dry-run` lists the tasks that can start".to_owned()
+            }
+        }
+    }
+}
+
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotReady(task, Hindrance::NotOpen) => match task.status.as_str() {
+                "closed" => write!(f, "closed"),
+                "tombstone" => write!(f, "deleted"),
+                status => write!(f, "marked `{}`", shown(status)),
+            },
+            Self::NotReady(task, Hindrance::NotWork) if task.pinned => write!(f, "pinned"),
+            Self::NotReady(task, Hindrance::NotWork) if task.ephemeral => write!(f, "ephemeral"),
+            Self::NotReady(task, Hindrance::NotWork) => {
+                write!(f, "of type `{}`, which is not work", task.issue_type)
+            }
+            Self::NotReady(_, Hindrance::Deferred(until)) => write!(f, "deferred until {until:.0}"),
+            Self::NotReady(task, Hindrance::Blocked { at, by }) => {
+                let whose = if by.is_on_children() { "the children of " } else { "" };
+                write!(f, "blocked by {whose}{}", shown(by.depends_on_id.as_str()))?;
+                if at.id != task.id {
+                    write!(f, ", through {}", shown(at.id.as_str()))?;
+                }
+                Ok(())
+            }
+            Self::Epic => write!(f, "an epic"),
+            Self::Template => write!(f, "a template"),
+            Self::Children(count) => write!(f, "waiting for {}", text::count(*count, "child task")),
+            Self::Assigned(assignee) => write!(f, "assigned to {}", shown(assignee)),
+            Self::Parked => write!(f, "parked"),
+        }
+    }
+}
+
+fn shown(untrusted: &str) -> String {
+    text::one_line(untrusted, 80)
+}

@@ -1,0 +1,116 @@
+//! Attempts and parking, kept in a task's own comments so that every clone sees them.
+//!
+//! Each comment of ours ends in a line such as `[cloche run=R status=failed attempts=3 parked=H]`.
+//! `H` is a hash of the task as it was parked, so any editor releases a task just by changing it.
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::{Comment, Task};
+use crate::model::{RunId, Status, TaskId};
+
+const MARK_START: &str = "\n\n[cloche ";
+
+impl Comment {
+    /// The text and the closing mark, if cloche wrote this comment.
+    fn note(&self) -> Option<(&str, &str)> {
+        let (text, mark) = self.text.strip_suffix(']')?.rsplit_once(MARK_START)?;
+        (!mark.contains('\n')).then_some((text, mark))
+    }
+
+    pub fn is_from_cloche(&self) -> bool {
+        self.note().is_some()
+    }
+
+    /// The text, without the line that cloche keeps its count in.
+    pub fn prose(&self) -> &str {
+        self.note().map_or(&self.text, |(text, _)| text)
+    }
+
+    fn marked(&self, key: &str) -> Option<&str> {
+        self.note()?.1.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+    }
+}
+
+impl Task {
+    pub const PARKED_LABEL: &str = "cloche:parked";
+    /// The comment that releases a task and resets its attempts.
+    pub const RETRY_NOTE: &str = "Released for another try.\n\n[cloche attempts=0]";
+
+    /// Changes when a person changes what the task asks: its texts, or the comments people left.
+    pub fn fingerprint(&self) -> String {
+        let texts =
+            [&self.title, &self.description, &self.design, &self.acceptance_criteria, &self.notes];
+        let answers = self.comments.iter().filter(|it| !it.is_from_cloche()).map(|it| &it.text);
+        short_hash(texts.into_iter().chain(answers).map(String::as_str))
+    }
+
+    /// Whether the task waits for a person. A label that a person added holds until it is removed.
+    pub fn is_parked(&self) -> bool {
+        self.has_label(Self::PARKED_LABEL)
+            && self.parked_as().is_none_or(|then| then == self.revision())
+    }
+
+    /// The attempts that have counted since the task was last released.
+    pub fn attempts(&self) -> u32 {
+        if self.parked_as().is_some() && !self.is_parked() {
+            return 0;
+        }
+        self.last_note().and_then(|note| note.marked("attempts")?.parse().ok()).unwrap_or(0)
+    }
+
+    /// The comment that records one more attempt.
+    pub fn attempt_note(
+        &self,
+        run: &RunId,
+        status: Status,
+        counts: bool,
+        park: bool,
+        text: &str,
+    ) -> String {
+        let (run, attempts) = (as_word(run), self.attempts().saturating_add(counts.into()));
+        let parked = if park { format!(" parked={}", self.revision()) } else { String::new() };
+        format!("{text}{MARK_START}run={run} status={status} attempts={attempts}{parked}]")
+    }
+
+    /// Whether this attempt is on record already. A resumed run may end more than once.
+    pub fn has_attempt(&self, run: &RunId, status: Status, at: Timestamp, text: &str) -> bool {
+        let run = as_word(run);
+        self.comments.iter().any(|it| {
+            it.marked("run") == Some(&run)
+                && it.marked("status") == Some(status.as_str())
+                && (it.created_at == Some(at) || it.prose() == text)
+        })
+    }
+
+    fn last_note(&self) -> Option<&Comment> {
+        self.comments.iter().rfind(|it| it.is_from_cloche())
+    }
+
+    fn parked_as(&self) -> Option<&str> {
+        self.last_note()?.marked("parked")
+    }
+
+    /// Changes with any edit that releases a parked task. Trackers reorder lists, so order is out.
+    fn revision(&self) -> String {
+        let labels = self.labels.iter().map(String::as_str).filter(|it| *it != Self::PARKED_LABEL);
+        let edges = self.dependencies.iter().map(|it| it.depends_on_id.as_str());
+        let mut listed: Vec<&str> = labels.chain(edges).collect();
+        listed.sort_unstable();
+        let (asked, priority) = (self.fingerprint(), self.priority.to_string());
+        short_hash([asked.as_str(), &priority, &self.issue_type].into_iter().chain(listed))
+    }
+}
+
+fn as_word(run: &RunId) -> String {
+    TaskId::from(run.as_str()).escaped()
+}
+
+fn short_hash<'a>(parts: impl Iterator<Item = &'a str>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}

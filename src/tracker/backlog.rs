@@ -1,0 +1,263 @@
+//! The tasks at one instant, and Beads' rule for which of them are ready.
+
+use std::borrow::Borrow;
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::model::{Dependency, Error, Result, Task, TaskId, text};
+
+/// Types that Beads uses for its own bookkeeping.
+const NOT_WORK: &[&str] = &["merge-request", "gate", "molecule", "message", "agent", "role", "rig"];
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    tasks: Vec<Arc<Task>>,
+    /// In the order of `tasks`.
+    links: Vec<Links>,
+    positions: HashMap<ById, usize>,
+}
+
+/// What the edges say about one task. Numbers that name tasks are positions.
+#[derive(Clone, Debug, Default)]
+struct Links {
+    children: Vec<usize>,
+    unfinished_children: usize,
+    has_closed_child: bool,
+    /// How many unfinished tasks wait for this one directly.
+    dependents: usize,
+    /// The task whose own edges hold this one up: itself, or an ancestor.
+    blocked_at: Option<usize>,
+}
+
+/// Why a task is not ready.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hindrance<'a> {
+    NotOpen,
+    /// Pinned, ephemeral, or of a type that is only bookkeeping.
+    NotWork,
+    Deferred(Timestamp),
+    /// `at` is the task itself or an ancestor, and `by` is the first edge that holds it.
+    Blocked {
+        at: &'a Task,
+        by: &'a Dependency,
+    },
+}
+
+impl Backlog {
+    /// Of tasks with the same id, the last one stands, as in Beads.
+    pub fn new(all: impl IntoIterator<Item = Arc<Task>>) -> Self {
+        let all = all.into_iter();
+        let mut tasks = Vec::with_capacity(all.size_hint().0);
+        let mut positions = HashMap::with_capacity(all.size_hint().0);
+        for task in all {
+            match positions.entry(ById(task.clone())) {
+                Entry::Occupied(seen) => tasks[*seen.get()] = task,
+                Entry::Vacant(free) => {
+                    free.insert(tasks.len());
+                    tasks.push(task);
+                }
+            }
+        }
+        let mut backlog = Self { links: vec![Links::default(); tasks.len()], tasks, positions };
+        backlog.link();
+        backlog.mark_blocked();
+        backlog
+    }
+
+    /// Every task that was not deleted, in the tracker's order.
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().map(Arc::as_ref).filter(|task| !task.is_deleted())
+    }
+
+    pub fn get(&self, id: &TaskId) -> Option<&Task> {
+        self.positions.get(id).map(|&at| &*self.tasks[at])
+    }
+
+    pub fn require(&self, id: &TaskId) -> Result<&Task> {
+        self.get(id).ok_or_else(|| {
+            let ids = || self.tasks().map(|task| task.id.as_str());
+            let without_prefix = format!("-{id}");
+            let meant = ids().find(|it| it.ends_with(&without_prefix));
+            let hint = match meant.or_else(|| text::nearest(id.as_str(), ids())) {
+                Some(meant) => format!("did you mean `{}`?", text::one_line(meant, 80)),
+                None => "`cloche task list` shows the tasks".to_owned(),
+            };
+            let id = text::one_line(id.as_str(), 80);
+            Error::usage(format!("no task `{id}` in the backlog")).hint(hint)
+        })
+    }
+
+    /// What `bd ready` lists, in its order: by priority, then newest first, then by id.
+    pub fn ready(&self, now: Timestamp) -> Vec<&Task> {
+        // bd keeps whole seconds.
+        let second = |time: Timestamp| (time.as_millisecond() + 500).div_euclid(1000);
+        let mut ready: Vec<_> = self
+            .ready_unordered(now)
+            .map(|task| (task.priority, Reverse(task.created_at.map(second)), task))
+            .collect();
+        ready.sort_unstable_by(|a, b| (a.0, a.1, &a.2.id).cmp(&(b.0, b.1, &b.2.id)));
+        ready.into_iter().map(|(.., task)| task).collect()
+    }
+
+    pub fn ready_unordered(&self, now: Timestamp) -> impl Iterator<Item = &Task> {
+        let ready = (0..self.tasks.len()).filter(move |&at| self.hindrance_at(at, now).is_none());
+        ready.map(|at| &*self.tasks[at])
+    }
+
+    /// `None` if the task is ready.
+    pub fn hindrance(&self, task: &Task, now: Timestamp) -> Option<Hindrance<'_>> {
+        self.positions
+            .get(&task.id)
+            .map_or(Some(Hindrance::NotOpen), |&at| self.hindrance_at(at, now))
+    }
+
+    /// The unfinished tasks that `task` waits for, itself or through a blocked ancestor.
+    pub fn blockers(&self, task: &Task) -> Vec<&Task> {
+        let inherited = task.parents().filter_map(|id| self.links_of(id)?.blocked_at);
+        let inherited = inherited.flat_map(|at| &self.tasks[at].dependencies);
+        let mut blockers = Vec::new();
+        for edge in task.dependencies.iter().chain(inherited).filter(|edge| self.holds(edge)) {
+            if edge.is_on_children() {
+                blockers.extend(self.children(&edge.depends_on_id));
+            } else {
+                blockers.extend(self.get(&edge.depends_on_id));
+            }
+        }
+        let mut seen = HashSet::new();
+        blockers.retain(|blocker| blocker.is_unfinished() && seen.insert(&blocker.id));
+        blockers
+    }
+
+    pub fn children(&self, id: &TaskId) -> Vec<&Task> {
+        let children = self.links_of(id).into_iter().flat_map(|links| &links.children);
+        children.map(|&at| &*self.tasks[at]).collect()
+    }
+
+    pub fn unfinished_children(&self, id: &TaskId) -> usize {
+        self.links_of(id).map_or(0, |links| links.unfinished_children)
+    }
+
+    /// How many unfinished tasks name this one as a blocker.
+    pub fn dependents(&self, id: &TaskId) -> usize {
+        self.links_of(id).map_or(0, |links| links.dependents)
+    }
+
+    /// Every task, deleted ones included.
+    pub(super) fn all(&self) -> &[Arc<Task>] {
+        &self.tasks
+    }
+
+    fn links_of(&self, id: &TaskId) -> Option<&Links> {
+        self.positions.get(id).map(|&at| &self.links[at])
+    }
+
+    /// The position of a task that the rule takes notice of.
+    fn live(&self, id: &TaskId) -> Option<usize> {
+        self.positions.get(id).copied().filter(|&at| is_live(&self.tasks[at]))
+    }
+
+    fn link(&mut self) {
+        for (at, task) in self.tasks.iter().enumerate().filter(|(_, task)| is_live(task)) {
+            let unfinished = task.is_unfinished();
+            for edge in &task.dependencies {
+                let matters = edge.is_parent() || (unfinished && edge.is_blocking());
+                let target = matters.then(|| self.live(&edge.depends_on_id)).flatten();
+                let Some(target) = target.filter(|&target| target != at) else { continue };
+                let links = &mut self.links[target];
+                if edge.is_blocking() {
+                    links.dependents += 1;
+                } else if links.children.last() != Some(&at) {
+                    links.children.push(at);
+                    links.unfinished_children += usize::from(unfinished);
+                    links.has_closed_child |= task.is_closed();
+                }
+            }
+        }
+    }
+
+    fn mark_blocked(&mut self) {
+        let is_held = |task: &Task| task.dependencies.iter().any(|edge| self.holds(edge));
+        let mut pending: Vec<usize> = (0..self.tasks.len())
+            .filter(|&at| self.tasks[at].is_unfinished() && is_held(&self.tasks[at]))
+            .collect();
+        for &at in &pending {
+            self.links[at].blocked_at = Some(at);
+        }
+        while let Some(parent) = pending.pop() {
+            for nth in 0..self.links[parent].children.len() {
+                let child = self.links[parent].children[nth];
+                if self.tasks[child].is_unfinished() && self.links[child].blocked_at.is_none() {
+                    self.links[child].blocked_at = self.links[parent].blocked_at;
+                    pending.push(child);
+                }
+            }
+        }
+    }
+
+    fn holds(&self, edge: &Dependency) -> bool {
+        if edge.is_blocking() {
+            return self.get(&edge.depends_on_id).is_some_and(Task::is_unfinished);
+        }
+        edge.is_on_children()
+            && self.links_of(&edge.depends_on_id).is_some_and(|target| {
+                target.unfinished_children > 0 && !(target.has_closed_child && wants_any(edge))
+            })
+    }
+
+    fn hindrance_at(&self, at: usize, now: Timestamp) -> Option<Hindrance<'_>> {
+        let task = &self.tasks[at];
+        if !task.is_open() {
+            return Some(Hindrance::NotOpen);
+        }
+        if task.pinned || task.ephemeral || NOT_WORK.contains(&task.issue_type.as_str()) {
+            return Some(Hindrance::NotWork);
+        }
+        if let Some(blocked) = self.links[at].blocked_at.map(|at| &*self.tasks[at])
+            && let Some(by) = blocked.dependencies.iter().find(|edge| self.holds(edge))
+        {
+            return Some(Hindrance::Blocked { at: blocked, by });
+        }
+        let family = task.parents().filter_map(|id| self.live(id)).chain([at]);
+        let until = family.filter_map(|at| self.tasks[at].defer_until).max();
+        until.filter(|&until| until > now).map(Hindrance::Deferred)
+    }
+}
+
+fn is_live(task: &Task) -> bool {
+    !task.is_deleted() && !task.ephemeral
+}
+
+/// Whether one closed child is enough for this `waits-for` edge.
+fn wants_any(edge: &Dependency) -> bool {
+    serde_json::from_str::<serde_json::Value>(&edge.metadata)
+        .is_ok_and(|metadata| metadata["gate"] == "any-children")
+}
+
+/// A map key that shares the task's id instead of copying it.
+#[derive(Debug)]
+struct ById(Arc<Task>);
+
+impl Borrow<TaskId> for ById {
+    fn borrow(&self) -> &TaskId {
+        &self.0.id
+    }
+}
+
+impl Hash for ById {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.id.hash(state);
+    }
+}
+
+impl PartialEq for ById {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id == other.0.id
+    }
+}
+
+impl Eq for ById {}

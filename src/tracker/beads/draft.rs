@@ -1,0 +1,256 @@
+//! Edits, made in memory. Nothing here reads a clock: the same line and edit give the same bytes.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::object::Object;
+use super::snapshot::Snapshot;
+use super::{Row, parse};
+use crate::model::{Dependency, Error, Result, Task, TaskId, text};
+use crate::tracker::{Backlog, Change, Edit};
+
+const EPIC_REASON: &str = "All of its children are closed";
+
+pub struct Draft<'a> {
+    backlog: &'a Backlog,
+    /// The files that the backlog's tasks were read from.
+    sources: &'a [&'a Snapshot],
+    touched: BTreeMap<TaskId, (Task, String)>,
+}
+
+impl<'a> Draft<'a> {
+    /// The line of each task that `edits` touch, once they are made.
+    pub fn rows(
+        backlog: &'a Backlog,
+        sources: &'a [&'a Snapshot],
+        edits: &[Edit],
+    ) -> Result<Vec<Row>> {
+        let mut draft = Self { backlog, sources, touched: BTreeMap::new() };
+        edits.iter().try_for_each(|edit| draft.apply(edit))?;
+        Ok(draft.touched.into_iter().map(|(id, (_, line))| Row { id, line: line.into() }).collect())
+    }
+
+    fn apply(&mut self, edit: &Edit) -> Result<()> {
+        if matches!(edit.change, Change::Attempt { .. }) && self.get(&edit.task).is_none() {
+            return Ok(());
+        }
+        let task = self.touch(&edit.task)?.0.clone();
+        match &edit.change {
+            Change::Close { reason } => self.close(&task, reason, edit.at),
+            Change::Attempt { run, status, text, .. }
+                if task.has_attempt(run, *status, edit.at, text) =>
+            {
+                Ok(())
+            }
+            Change::Attempt { run, status, counts, park, text } => {
+                // A parked task that was run by name and failed again still waits for a person.
+                let park = (*park || task.is_parked()) && !task.is_closed();
+                self.note(&task, edit, &task.attempt_note(run, *status, *counts, park, text), park)
+            }
+            Change::Retry => self.retry(&task, edit),
+            Change::Depend { blocker } => self.depend(&task, blocker, edit),
+        }
+    }
+
+    fn close(&mut self, task: &Task, reason: &str, at: Timestamp) -> Result<()> {
+        let is_replay = task.is_closed();
+        if !is_replay {
+            self.mark_closed(task, reason, at)?;
+        }
+        let mut parents: Vec<TaskId> = task.parents().cloned().collect();
+        while let Some(id) = parents.pop() {
+            let Some(epic) = self.get(&id).filter(|it| it.is_epic()).cloned() else { continue };
+            if is_replay && epic.closed_at == Some(at) && !self.touched.contains_key(&id) {
+                self.touch(&id)?;
+            } else if !is_replay && epic.is_unfinished() && self.are_children_finished(&id) {
+                self.mark_closed(&epic, EPIC_REASON, at)?;
+            } else {
+                continue;
+            }
+            parents.extend(epic.parents().cloned());
+        }
+        Ok(())
+    }
+
+    fn are_children_finished(&self, id: &TaskId) -> bool {
+        let children = self.backlog.children(id);
+        !children.iter().any(|child| self.get(&child.id).is_some_and(Task::is_unfinished))
+    }
+
+    fn mark_closed(&mut self, task: &Task, reason: &str, at: Timestamp) -> Result<()> {
+        self.rewrite(task, at, |object| {
+            object.set("status", "closed")?;
+            object.set("closed_at", at.to_string())?;
+            object.set("close_reason", reason)?;
+            set_parked(object, task, false)
+        })
+    }
+
+    fn retry(&mut self, task: &Task, edit: &Edit) -> Result<()> {
+        let mut comments = task.comments.iter();
+        if comments.any(|it| it.created_at == Some(edit.at) && it.text == Task::RETRY_NOTE) {
+            return Ok(());
+        }
+        if task.is_closed() {
+            return Err(Error::usage(format!("task {} is closed", shown(&task.id)))
+                .hint("to run it again, set its status to `open` in the backlog"));
+        }
+        self.note(task, edit, Task::RETRY_NOTE, false)
+    }
+
+    fn note(&mut self, task: &Task, edit: &Edit, text: &str, parked: bool) -> Result<()> {
+        let hash = Sha256::digest(format!("{}\n{}\n{text}", task.id, edit.at));
+        let id = uuid::Builder::from_random_bytes(std::array::from_fn(|at| hash[at])).into_uuid();
+        let comment = json!({
+            "id": id.to_string(),
+            "issue_id": task.id,
+            "author": edit.author,
+            "text": text,
+            "created_at": edit.at,
+        });
+        self.rewrite(task, edit.at, |object| {
+            set_parked(object, task, parked)?;
+            object.push("comments", comment)?;
+            object.increment("comment_count")
+        })
+    }
+
+    fn depend(&mut self, task: &Task, blocker: &TaskId, edit: &Edit) -> Result<()> {
+        self.backlog.require(blocker)?;
+        let edges = || task.dependencies.iter().filter(|edge| edge.depends_on_id == *blocker);
+        if edges().any(Dependency::is_blocking) {
+            return Ok(());
+        }
+        let refusal = format!("{} cannot wait for {}", shown(&task.id), shown(blocker));
+        if let Some(cycle) = self.cycle(&task.id, blocker) {
+            let cycle = text::one_line(&cycle.join(" → "), 400);
+            return Err(Error::usage(format!("{refusal}: that makes a cycle, {cycle}")).hint(
+                "a parent waits for its children, and children for their parent's blockers",
+            ));
+        }
+        if let Some(edge) = edges().next() {
+            let kind = text::one_line(&edge.kind, 40);
+            return Err(Error::usage(format!("{refusal}: a `{kind}` link joins them already"))
+                .hint("Beads keeps one link a pair; change its type to `blocks` in the backlog"));
+        }
+        let edge = json!({
+            "issue_id": task.id,
+            "depends_on_id": blocker,
+            "type": Dependency::BLOCKS,
+            "created_at": edit.at,
+            "created_by": edit.author,
+        });
+        self.rewrite(task, edit.at, |object| {
+            object.push("dependencies", edge)?;
+            object.increment("dependency_count")
+        })
+    }
+
+    /// The chain by which `blocker` cannot finish until `task` has started.
+    fn cycle<'s>(&'s self, task: &'s TaskId, blocker: &'s TaskId) -> Option<Vec<&'s str>> {
+        let first = (blocker, Moment::Finish);
+        let (mut pending, mut needed_by) =
+            (VecDeque::from([first]), HashMap::from([(first, None)]));
+        while let Some(step) = pending.pop_front() {
+            if step.0 == task {
+                let steps = std::iter::successors(Some(step), |step| *needed_by.get(step)?);
+                let mut chain: Vec<&str> = steps.map(|(id, _)| id.as_str()).collect();
+                chain.dedup();
+                chain.push(task.as_str());
+                chain.reverse();
+                return Some(chain);
+            }
+            for need in self.needs(step) {
+                needed_by.entry(need).or_insert_with(|| {
+                    pending.push_back(need);
+                    Some(step)
+                });
+            }
+        }
+        None
+    }
+
+    /// What must have happened before a task can start, or finish.
+    fn needs<'s>(&'s self, (id, moment): (&'s TaskId, Moment)) -> Vec<(&'s TaskId, Moment)> {
+        let children_of = |id: &TaskId| {
+            self.backlog.children(id).into_iter().map(|child| (&child.id, Moment::Finish))
+        };
+        if moment == Moment::Finish {
+            return children_of(id).chain([(id, Moment::Start)]).collect();
+        }
+        let mut needs = Vec::new();
+        for edge in self.get(id).into_iter().flat_map(|task| &task.dependencies) {
+            if edge.is_blocking() {
+                needs.push((&edge.depends_on_id, Moment::Finish));
+            } else if edge.is_parent() {
+                needs.push((&edge.depends_on_id, Moment::Start));
+            } else if edge.is_on_children() {
+                needs.extend(children_of(&edge.depends_on_id));
+            }
+        }
+        needs
+    }
+
+    fn get(&self, id: &TaskId) -> Option<&Task> {
+        self.touched.get(id).map(|(task, _)| task).or_else(|| self.backlog.get(id))
+    }
+
+    fn touch(&mut self, id: &TaskId) -> Result<&mut (Task, String)> {
+        use std::collections::btree_map::Entry;
+        match self.touched.entry(id.clone()) {
+            Entry::Occupied(seen) => Ok(seen.into_mut()),
+            Entry::Vacant(free) => {
+                let task = self.backlog.require(id)?;
+                let line = self.sources.iter().find_map(|source| source.line_of(task));
+                let line =
+                    line.ok_or_else(|| cannot_edit(id, Error::unusable("it has no line")))?;
+                Ok(free.insert((task.clone(), String::from_utf8_lossy(line).into_owned())))
+            }
+        }
+    }
+
+    fn rewrite(
+        &mut self,
+        task: &Task,
+        at: Timestamp,
+        change: impl FnOnce(&mut Object) -> serde_json::Result<()>,
+    ) -> Result<()> {
+        // Copies of a row are told apart by `updated_at`, so it must grow whatever the clocks say.
+        let last = task.updated_at.max(task.created_at);
+        let next = last.and_then(|last| last.checked_add(SignedDuration::from_millis(1)).ok());
+        let updated_at = next.map_or(at, |next| next.max(at));
+
+        let (parsed, line) = self.touch(&task.id)?;
+        let mut object = Object(std::mem::take(line));
+        let changed = object.set("updated_at", updated_at.to_string()).and(change(&mut object));
+        changed.map_err(|error| cannot_edit(&task.id, Error::usage(error)))?;
+        let reread = parse::task(object.0.as_bytes()).map_err(|it| cannot_edit(&task.id, it))?;
+        (*parsed, *line) = (reread.unwrap_or_default(), object.0);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Moment {
+    Start,
+    Finish,
+}
+
+fn set_parked(object: &mut Object, task: &Task, parked: bool) -> serde_json::Result<()> {
+    match (task.has_label(Task::PARKED_LABEL), parked) {
+        (false, true) => object.push("labels", Task::PARKED_LABEL),
+        (true, false) => object.remove("labels", Task::PARKED_LABEL),
+        _ => Ok(()),
+    }
+}
+
+fn cannot_edit(id: &TaskId, error: Error) -> Error {
+    error.context(format!("cannot edit task {}", shown(id)))
+}
+
+fn shown(id: &TaskId) -> String {
+    text::one_line(id.as_str(), 80)
+}

@@ -1,0 +1,103 @@
+//! The file as lines of bytes, and replacing some of them while the rest stay as they are.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::parse;
+use crate::model::{Error, Result, TaskId, text};
+
+pub const BOM: &[u8] = b"\xef\xbb\xbf";
+const LARGEST_FILE: u64 = 512 << 20;
+
+/// A task's whole line, without its line ending.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Row {
+    pub id: TaskId,
+    pub line: Vec<u8>,
+}
+
+pub fn check_size(bytes: u64) -> Result<()> {
+    if bytes <= LARGEST_FILE {
+        return Ok(());
+    }
+    Err(Error::usage(format!("the backlog is over the limit of {} MiB", LARGEST_FILE >> 20))
+        .hint("move old closed tasks to another file"))
+}
+
+pub fn check_file(file: &[u8]) -> Result<()> {
+    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=255, ..] | [1..=255, 0, ..] = file {
+        return Err(Error::usage("the backlog is in UTF-16").hint("save it as UTF-8"));
+    }
+    check_size(file.len() as u64)
+}
+
+/// Where each line that is not blank lies, without a byte order mark or line ending.
+pub fn spans(file: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut next = 0;
+    memchr::memchr_iter(b'\n', file).chain([file.len()]).filter_map(move |end| {
+        let mut span = std::mem::replace(&mut next, end + 1)..end;
+        // Joining two files leaves a mark in the middle.
+        if file[span.clone()].starts_with(BOM) {
+            span.start += BOM.len();
+        }
+        if file[span.clone()].ends_with(b"\r") {
+            span.end -= 1;
+        }
+        (!file[span.clone()].trim_ascii_start().is_empty()).then_some(span)
+    })
+}
+
+/// `file` with each row in place of the last line that has its id, or at the end if none has.
+pub fn splice(file: &[u8], rows: &[Row]) -> Result<Vec<u8>> {
+    check_file(file)?;
+    if let Some(row) = rows.iter().find(|row| row.line.contains(&b'\n')) {
+        let id = text::one_line(row.id.as_str(), 80);
+        return Err(Error::usage(format!("the row of task {id} is more than one line")));
+    }
+    let mut unplaced: HashMap<&[u8], &Row> =
+        rows.iter().map(|row| (row.id.as_str().as_bytes(), row)).collect();
+    let mut placed = Vec::new();
+    for span in spans(file).collect::<Vec<_>>().into_iter().rev() {
+        if unplaced.is_empty() {
+            break;
+        }
+        let line = &file[span.clone()];
+        if leading_id(line).is_none_or(|id| unplaced.contains_key(id))
+            && let Some(row) = parse::id(line).and_then(|id| unplaced.remove(id.as_bytes()))
+        {
+            placed.push((span, row));
+        }
+    }
+
+    let added: usize = rows.iter().map(|row| row.line.len() + 4).sum();
+    let (mut spliced, mut copied) = (Vec::with_capacity(file.len() + added), 0);
+    for (span, row) in placed.into_iter().rev() {
+        spliced.extend_from_slice(&file[copied..span.start]);
+        spliced.extend_from_slice(&row.line);
+        copied = span.end;
+    }
+    spliced.extend_from_slice(&file[copied..]);
+
+    let is_crlf = memchr::memchr(b'\n', file).is_some_and(|at| file[..at].ends_with(b"\r"));
+    let ending: &[u8] = if is_crlf { b"\r\n" } else { b"\n" };
+    for row in rows.iter().filter_map(|row| unplaced.remove(row.id.as_str().as_bytes())) {
+        if !spliced.is_empty() && spliced != BOM && !spliced.ends_with(b"\n") {
+            spliced.extend_from_slice(ending);
+        }
+        spliced.extend_from_slice(&row.line);
+        spliced.extend_from_slice(ending);
+    }
+    check_size(spliced.len() as u64)?;
+    Ok(spliced)
+}
+
+/// The id, without parsing, where it comes first and has no escapes, as Beads writes it.
+fn leading_id(line: &[u8]) -> Option<&[u8]> {
+    let members = line.strip_prefix(b"{")?;
+    let members = members.strip_prefix(br#""_type":"issue","#).unwrap_or(members);
+    let value = members.strip_prefix(br#""id":"#)?.trim_ascii_start().strip_prefix(b"\"")?;
+    let end = memchr::memchr2(b'"', b'\\', value)?;
+    (value[end] == b'"').then(|| &value[..end])
+}

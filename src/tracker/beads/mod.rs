@@ -1,0 +1,207 @@
+//! The embedded tracker: Beads' `issues.jsonl`, read and written with no other program.
+
+mod create;
+mod disk;
+mod draft;
+mod lines;
+mod locate;
+mod object;
+mod parse;
+mod snapshot;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+
+use self::disk::{Stamp, Writer};
+use self::draft::Draft;
+pub use self::lines::{Row, splice};
+use self::locate::Location;
+use self::snapshot::Snapshot;
+use super::{Backlog, Edit, NewTask, Tracker};
+use crate::config::TrackerConfig;
+use crate::model::{Error, Result, Task};
+
+/// How often a write starts again because someone saved the file under it.
+const MOST_WRITES: usize = 100;
+
+pub struct BeadsFile {
+    location: Location,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    working: Arc<Snapshot>,
+    /// Set if the file cannot have changed since `working` was read while it still has this stamp.
+    stamp: Option<Stamp>,
+    overlay: Overlay,
+}
+
+/// The working file's tasks, with the newer rows of another branch's copy.
+#[derive(Clone, Default)]
+struct Overlay {
+    working: Arc<Snapshot>,
+    landed: Arc<Snapshot>,
+    backlog: Arc<Backlog>,
+}
+
+impl BeadsFile {
+    /// `named` is the folder that `BEADS_DIR` names.
+    pub fn find(
+        config: &TrackerConfig,
+        named: Option<&Path>,
+        work_tree: &Path,
+        main_work_tree: &Path,
+    ) -> Result<Self> {
+        let location = Location::find(config.kind, named, work_tree, main_work_tree)?;
+        Ok(Self { location, cache: Mutex::default() })
+    }
+
+    /// Where the rows really are: links are followed. It starts with the work tree if it is in it.
+    pub fn path(&self) -> &Path {
+        &self.location.file
+    }
+
+    /// The file's tasks, with each row of `landed` that is newer or that only `landed` has.
+    pub fn backlog_over(&self, landed: &[u8]) -> Result<Arc<Backlog>> {
+        Ok(self.overlay(landed)?.backlog)
+    }
+
+    /// The lines of the tasks that `edits` touch, as they are once the edits are made. That includes
+    /// lines that have their edit already, so the answer is the same before and after `edit`.
+    pub fn preview(&self, landed: Option<&[u8]>, edits: &[Edit]) -> Result<Vec<Row>> {
+        if let Some(landed) = landed {
+            let Overlay { working, landed, backlog } = self.overlay(landed)?;
+            return Draft::rows(&backlog, &[&working, &landed], edits);
+        }
+        let working = self.read()?.ok_or_else(|| self.location.missing())?;
+        Draft::rows(&working.backlog, &[&working], edits)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if there is no file.
+    fn read(&self) -> Result<Option<Arc<Snapshot>>> {
+        let (path, mut cache) = (self.path(), self.cache());
+        if cache.stamp.is_some() && cache.stamp == Stamp::of(path) {
+            return Ok(Some(cache.working.clone()));
+        }
+        let mut patience = disk::Patience::default();
+        loop {
+            let Some((bytes, stamp)) = disk::read(path)? else {
+                // Some editors move the old file away before they write the new one.
+                if !cache.working.bytes.is_empty() && patience.wait() {
+                    continue;
+                }
+                return Ok(None);
+            };
+            let parsed = if bytes == cache.working.bytes {
+                Ok(cache.working.clone())
+            } else {
+                Snapshot::parse(bytes, &cache.working, &path.display()).map(Arc::new)
+            };
+            let looks_whole = parsed.as_ref().is_ok_and(|it| !it.bytes.is_empty());
+            if !looks_whole && stamp.may_be_mid_save() && patience.wait() {
+                continue;
+            }
+            cache.working = parsed?;
+            cache.stamp = stamp.is_reliable().then_some(stamp);
+            return Ok(Some(cache.working.clone()));
+        }
+    }
+
+    fn overlay(&self, landed: &[u8]) -> Result<Overlay> {
+        let working = match self.read()? {
+            Some(working) => working,
+            None if landed.is_empty() => return Err(self.location.missing()),
+            None => Arc::default(),
+        };
+        let overlay = &mut self.cache().overlay;
+        if overlay.landed.bytes != landed {
+            let place = format!("the target branch's {}", self.path().display());
+            let like = if overlay.landed.bytes.is_empty() { &working } else { &overlay.landed };
+            overlay.landed = Arc::new(Snapshot::parse(landed.to_vec(), like, &place)?);
+        } else if Arc::ptr_eq(&overlay.working, &working) {
+            return Ok(overlay.clone());
+        }
+        let newer = overlay.landed.backlog.all().iter().filter(|theirs| {
+            working.backlog.get(&theirs.id).is_none_or(|ours| theirs.updated_at > ours.updated_at)
+        });
+        overlay.backlog =
+            Arc::new(Backlog::new(working.backlog.all().iter().chain(newer).cloned()));
+        overlay.working = working;
+        Ok(overlay.clone())
+    }
+
+    /// Writes the rows that `change` makes from the file as it is.
+    fn write(&self, mut change: impl FnMut(Option<&Snapshot>) -> Result<Vec<Row>>) -> Result<()> {
+        let writer = Writer::lock(self.path(), self.location.git_folder())?;
+        for _ in 0..MOST_WRITES {
+            let before = self.read()?;
+            let rows = change(before.as_deref())?;
+            let old = before.as_ref().map(|it| it.bytes.as_slice());
+            let new = splice(old.unwrap_or_default(), &rows)?;
+            if old == Some(&new) || writer.replace(old, &new)? {
+                return Ok(());
+            }
+        }
+        Err(Error::unusable(format!("{} keeps changing", self.path().display()))
+            .hint("stop the program that is writing it, and run the same command again"))
+    }
+}
+
+impl Tracker for BeadsFile {
+    fn backlog(&self) -> Result<Arc<Backlog>> {
+        Ok(self.read()?.ok_or_else(|| self.location.missing())?.backlog.clone())
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.location.check_ours()?;
+        disk::check_writable(self.path())
+    }
+
+    fn add(&self, new: &NewTask) -> Result<Task> {
+        self.check_writable()?;
+        let (now, empty) = (Timestamp::now(), Backlog::default());
+        let create = |file: Option<&Snapshot>| {
+            create::task(file.map_or(&empty, |it| &it.backlog), new, &self.location, now)
+        };
+        if !self.path().exists() {
+            // A task that is refused leaves no folder behind.
+            create(None)?;
+            disk::create_folder_of(self.path())?;
+        }
+        let mut added = Task::default();
+        self.write(|file| {
+            // A save that raced with an earlier try may have taken our line along.
+            let kept = file.and_then(|it| it.backlog.get(&added.id));
+            if kept.is_some_and(|kept| kept.created_at == Some(now)) {
+                return Ok(Vec::new());
+            }
+            let (task, row) = create(file)?;
+            added = task;
+            Ok(vec![row])
+        })?;
+        Ok(added)
+    }
+
+    fn edit(&self, edits: &[Edit]) -> Result<()> {
+        if edits.is_empty() {
+            return Ok(());
+        }
+        self.check_writable()?;
+        self.backlog()?;
+        self.write(|file| {
+            let file = file.ok_or_else(|| self.location.missing())?;
+            Draft::rows(&file.backlog, &[file], edits)
+        })
+    }
+
+    fn file(&self) -> Option<&BeadsFile> {
+        Some(self)
+    }
+}
