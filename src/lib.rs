@@ -15,3 +15,5 @@ pub mod workflow;
 pub mod agent;
 
 pub mod burndown;
+
+pub mod service;

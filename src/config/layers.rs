@@ -198,10 +198,6 @@ impl Loaded {
                 let error = self.error_at(&key("type"), format!("agent `{name}` has no `cmd`"));
                 return Err(error.hint("say what to run, as in `cmd: [sh, agent.sh]`"));
             }
-            if agent.kind == AgentKind::Command && agent.model.is_some() {
-                let message = format!("agent `{name}` is a command, so `model` would do nothing");
-                return Err(self.error_at(&key("model"), message).hint("pass the model in `cmd`"));
-            }
         }
         Ok(())
     }

@@ -267,21 +267,17 @@ pub fn host(node: &Node) -> Result<String> {
 }
 
 fn is_host_pattern(text: &str) -> bool {
-    let host = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => {
-            if !port.parse::<u16>().is_ok_and(|port| port > 0) {
-                return false;
-            }
-            host
-        }
-        _ => text,
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, port),
+        _ => (text, "*"),
     };
-    if let Some(address) = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
-        return address.parse::<IpAddr>().is_ok_and(|it| it.is_ipv6());
-    }
+    let is_port = port == "*" || port.parse::<u16>().is_ok_and(|port| port > 0);
+    let unbracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
             && label.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
     };
-    host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label)
+    let name = host.strip_prefix("*.").unwrap_or(host);
+    let is_name = name.strip_suffix('.').unwrap_or(name).split('.').all(is_label);
+    is_port && (host == "*" || is_name || unbracketed.parse::<IpAddr>().is_ok())
 }

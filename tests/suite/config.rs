@@ -197,6 +197,10 @@ fn durations_sizes_and_paths_take_their_usual_spellings() {
     }
     let config = load("sandbox: { cache: [./target/, ~/.npm/] }").unwrap().config;
     assert_eq!(config.sandbox.cache, ["target", "~/.npm"]);
+    for host in ["*", "*.crates.io", "example.com:8443", "10.0.0.5:*", "::1", "[::1]:80"] {
+        let config = load(format!("sandbox: {{ network_allow: '{host}' }}")).unwrap().config;
+        assert_eq!(config.sandbox.network_allow, [host]);
+    }
 }
 
 #[test]
@@ -269,7 +273,7 @@ fn bad_values_are_refused() {
         "sandbox: { cache: [.] }",
         "sandbox: { cache: [.git/objects] }",
         "sandbox: { network_allow: ['https://crates.io'] }",
-        "sandbox: { network_allow: ['*'] }",
+        "sandbox: { network_allow: ['crates.*'] }",
         "sandbox: { env: [TOKEN=secret] }",
         "protect: ['a[']",
         "protect: ['../x']",
@@ -277,7 +281,6 @@ fn bad_values_are_refused() {
         "agents: { a: { type: command } }",
         "agents: { a: { type: command, cmd: [] } }",
         "agents: { a: { type: command, cmd: sh agent.sh } }",
-        "agents: { a: { type: command, cmd: [x], model: y } }",
         "agents: { main: { type: claude } }\nprofiles: { default: { pdca: { do: mian } } }",
         "agents: { main: { type: claude } }\nprofiles: { default: { planner: other } }",
     ]));

@@ -4,4 +4,6 @@
 pub mod harness;
 
 mod config;
+mod demo_project;
 mod gateway;
+mod init;

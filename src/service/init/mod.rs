@@ -1,0 +1,138 @@
+//! `cloche init`: a config, a Dockerfile and a backlog for a repository that lacks them.
+
+mod python;
+mod stack;
+pub(super) mod template;
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub(super) use self::stack::Stack;
+use crate::config::{self, AgentKind, Config, REPO_CONFIG, Variables};
+use crate::model::{Error, Result};
+
+pub(super) const DOCKERFILE: &str = ".norma/Dockerfile";
+pub(super) const BACKLOG: &str = ".beads/issues.jsonl";
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    /// From the repository's root.
+    pub created: Vec<PathBuf>,
+    /// From the repository's root, unless outside it.
+    pub kept: Vec<PathBuf>,
+    pub stack: Option<String>,
+    /// The gate now in force, which a kept config decides.
+    pub gate: Vec<String>,
+    /// The type of the agent now in force.
+    pub agent: Option<String>,
+    /// What the user should do next.
+    pub next: Vec<String>,
+}
+
+/// Writes what is missing, and never changes a file that exists.
+pub fn init(repo_root: &Path) -> Result<Report> {
+    init_with(repo_root, &std::env::vars_os().collect())
+}
+
+/// [`init`], in an environment other than this process's.
+pub fn init_with(repo_root: &Path, variables: &Variables) -> Result<Report> {
+    let load = || config::load_with(Some(repo_root), &[], variables).map(|it| it.config);
+    let (stack, others) = stack::detect(repo_root);
+    let mut report = Report { stack: stack.name.map(str::to_owned), ..Report::default() };
+
+    // A second agent beside one from the user's own config would need a profile to choose.
+    let agents = if !load()?.agents.is_empty() {
+        template::Agents::Inherited
+    } else if which::which_in("claude", variable(variables, "PATH"), repo_root).is_ok() {
+        template::Agents::Claude
+    } else {
+        template::Agents::None
+    };
+    let is_new = report.add(repo_root, REPO_CONFIG, &template::config(&stack, agents))?;
+    let config = load()?;
+
+    let has_claude = config.agents.values().any(|agent| agent.kind == AgentKind::Claude);
+    if config.sandbox.image.is_none() {
+        report.add(repo_root, DOCKERFILE, &template::dockerfile(&stack, has_claude))?;
+    }
+    match existing_backlog(repo_root, variables) {
+        Some(backlog) => report.kept.push(backlog),
+        None => _ = report.add(repo_root, BACKLOG, "")?,
+    }
+
+    report.gate = config.gate.iter().flatten().map(|entry| entry.run.clone()).collect();
+    report.agent = config.agents.values().next().map(|agent| agent.kind.to_string());
+    if is_new && !others.is_empty() {
+        let others = others.join(" and ");
+        report
+            .next
+            .push(format!("add {others}, also found here, to {REPO_CONFIG} and {DOCKERFILE}"));
+    }
+    report.next.extend(next_steps(&config, has_claude, variables));
+    Ok(report)
+}
+
+impl Report {
+    /// Says whether the file is new.
+    fn add(&mut self, root: &Path, name: &str, text: &str) -> Result<bool> {
+        let path = root.join(name);
+        let is_new = path.symlink_metadata().is_err();
+        if is_new {
+            create_whole(&path, text).map_err(|cause| Error::io("create", &path, &cause))?;
+        }
+        if is_new { &mut self.created } else { &mut self.kept }.push(name.into());
+        Ok(is_new)
+    }
+}
+
+/// A file cut short would be kept by every later `init`, so it appears whole or not at all.
+fn create_whole(path: &Path, text: &str) -> std::io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.persist_noclobber(path)?;
+    Ok(())
+}
+
+fn variable<'a>(variables: &'a Variables, name: &str) -> Option<&'a OsStr> {
+    variables.get(OsStr::new(name)).map(AsRef::as_ref).filter(|it: &&OsStr| !it.is_empty())
+}
+
+fn existing_backlog(root: &Path, variables: &Variables) -> Option<PathBuf> {
+    let is_used = |folder: &Path| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+    if let Some(folder) = variable(variables, "BEADS_DIR") {
+        return Some(folder.into());
+    }
+    if is_used(&root.join(".beads")) {
+        return Some(if root.join(BACKLOG).exists() { BACKLOG } else { ".beads" }.into());
+    }
+    // A new backlog in a linked worktree would hide the main checkout's.
+    let repo = git2::Repository::open(root).ok().filter(git2::Repository::is_worktree)?;
+    Some(repo.commondir().parent()?.join(".beads")).filter(|folder| is_used(folder))
+}
+
+fn next_steps(config: &Config, has_claude: bool, variables: &Variables) -> Vec<String> {
+    let mut next = Vec::new();
+    if config.gate.is_none() {
+        next.push(format!("set `gate` in {REPO_CONFIG} to the command that runs your tests"));
+    }
+    if config.agents.is_empty() {
+        next.push(format!("name an agent under `agents` in {REPO_CONFIG}"));
+    }
+    let keys = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
+    if has_claude && keys.iter().all(|key| variable(variables, key).is_none()) {
+        next.push(
+            "export ANTHROPIC_API_KEY, or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`".into(),
+        );
+    }
+    next.push("add a task: cloche task add \"TITLE\"".into());
+    next.push("work through the backlog: cloche loop --continue".into());
+    next
+}

@@ -1,0 +1,195 @@
+//! Telling from a project's files how it is built and tested.
+//!
+//! Commands run as a user of any uid who can write only to the workspace and to HOME, so each stack
+//! keeps its downloads in one of the two.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use super::python;
+
+/// No manifest is near this size.
+const MOST_BYTES: u64 = 1024 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub name: Option<&'static str>,
+    pub test: Option<String>,
+    pub setup: Vec<String>,
+    pub cache: &'static [&'static str],
+    pub hosts: &'static [&'static str],
+    /// It must have bash, curl and git.
+    pub image: &'static str,
+    /// The Dockerfile's lines after `FROM`.
+    pub instructions: Vec<String>,
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self {
+            name: None,
+            test: None,
+            setup: Vec::new(),
+            cache: &[],
+            hosts: &[],
+            image: "buildpack-deps:bookworm",
+            instructions: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Project<'a>(&'a Path);
+
+impl Project<'_> {
+    pub fn has(self, name: &str) -> bool {
+        self.0.join(name).is_file()
+    }
+
+    pub fn read(self, name: &str) -> Option<String> {
+        let mut bytes = Vec::new();
+        let path = Some(self.0.join(name)).filter(|path| path.is_file())?;
+        File::open(path).ok()?.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub fn names_in(self, folder: &str) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(self.0.join(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+}
+
+/// The project's main stack, and the names of others that have tests too.
+pub fn detect(root: &Path) -> (Stack, Vec<&'static str>) {
+    let project = Project(root);
+    // Compiled languages come first: their projects often use Node or Python for side jobs.
+    let detectors: [fn(Project<'_>) -> Option<Stack>; 5] = [cargo, go, cabal, node, python::detect];
+    let mut found: Vec<_> = detectors.iter().filter_map(|detect| detect(project)).collect();
+    found.sort_by_key(|stack| stack.test.is_none());
+    let mut found = found.into_iter();
+    let mut stack = found.next().unwrap_or_default();
+    if stack.test.is_none() {
+        stack.test = make_target(project).map(|target| format!("make {target}"));
+        stack.name = stack.name.or(stack.test.as_ref().map(|_| "make"));
+    }
+    (stack, found.filter(|it| it.test.is_some()).filter_map(|it| it.name).collect())
+}
+
+/// The text after `key =` in one table of a TOML file. Enough for guessing, and no parser.
+pub fn toml_value<'a>(text: &'a str, table: &str, key: &str) -> Option<&'a str> {
+    let lines = text.lines().skip_while(|line| !line.trim().starts_with(table)).skip(1);
+    let mut pairs =
+        lines.take_while(|line| !line.starts_with('[')).filter_map(|it| it.split_once('='));
+    pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
+}
+
+fn cargo(project: Project<'_>) -> Option<Stack> {
+    let is_workspace = project.read("Cargo.toml")?.lines().any(|it| it.starts_with("[workspace"));
+    let toolchain = match pinned_rust(project) {
+        Some(channel) => format!("RUN rustup toolchain install {channel} --profile default"),
+        None => "RUN rustup component add clippy rustfmt".to_owned(),
+    };
+    Some(Stack {
+        name: Some("Cargo"),
+        test: Some(if is_workspace { "cargo test --workspace" } else { "cargo test" }.into()),
+        setup: vec!["cargo fetch".into()],
+        cache: &["target", "~/.cargo/registry"],
+        hosts: &["crates.io", "*.crates.io"],
+        image: "rust:1-bookworm",
+        instructions: vec![
+            toolchain,
+            "# Empty means ~/.cargo, which the sandbox's user can write.".into(),
+            "ENV CARGO_HOME=\"\"".into(),
+        ],
+    })
+}
+
+fn pinned_rust(project: Project<'_>) -> Option<String> {
+    let text = project.read("rust-toolchain").or_else(|| project.read("rust-toolchain.toml"))?;
+    let channel = match toml_value(&text, "[toolchain]", "channel") {
+        Some(value) => value.split(['"', '\'']).nth(1)?,
+        None => text.trim(),
+    };
+    // It goes into a shell command.
+    let is_plain = channel.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && channel.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    is_plain.then(|| channel.to_owned())
+}
+
+fn go(project: Project<'_>) -> Option<Stack> {
+    project.has("go.mod").then(|| Stack {
+        name: Some("Go"),
+        test: Some("go test ./...".into()),
+        setup: vec!["go mod download -modcacherw".into()],
+        cache: &["~/go/pkg/mod", "~/.cache/go-build"],
+        hosts: &["proxy.golang.org", "sum.golang.org"],
+        image: "golang:1-bookworm",
+        instructions: vec![
+            "# Empty means ~/go, which the sandbox's user can write.".into(),
+            "ENV GOPATH=\"\" GOFLAGS=-modcacherw".into(),
+        ],
+    })
+}
+
+fn cabal(project: Project<'_>) -> Option<Stack> {
+    let found = project.has("cabal.project")
+        || project.names_in(".").any(|name| name.ends_with(".cabal") && project.has(&name));
+    found.then(|| Stack {
+        name: Some("Cabal"),
+        test: Some("cabal test all --enable-tests".into()),
+        setup: vec![
+            // With this folder cabal keeps everything in it; without, in four XDG folders.
+            "mkdir -p ~/.cabal && cabal update".into(),
+            "cabal build all --enable-tests --only-dependencies".into(),
+        ],
+        cache: &["dist-newstyle", "~/.cabal"],
+        hosts: &["hackage.haskell.org", "hackage-content.haskell.org"],
+        image: "haskell:9",
+        instructions: Vec::new(),
+    })
+}
+
+fn node(project: Project<'_>) -> Option<Stack> {
+    let manifest: serde_json::Value =
+        serde_json::from_str(&project.read("package.json")?).unwrap_or_default();
+    // `npm init` writes a test script that only fails.
+    let has_tests = manifest["scripts"]["test"]
+        .as_str()
+        .is_some_and(|script| !script.trim().is_empty() && !script.contains("no test specified"));
+    let stack = |name, install: &str, cache| Stack {
+        name: Some(name),
+        test: has_tests.then(|| format!("{name} test")),
+        setup: vec![format!("{name} {install}")],
+        cache,
+        hosts: &["registry.npmjs.org"],
+        image: "node:22-bookworm",
+        instructions: Vec::new(),
+    };
+    Some(if project.has("package-lock.json") || project.has("npm-shrinkwrap.json") {
+        stack("npm", "ci", &["node_modules", "~/.npm"])
+    } else if project.has("pnpm-lock.yaml") {
+        Stack {
+            instructions: vec!["RUN npm install --global pnpm".into()],
+            ..stack("pnpm", "install --frozen-lockfile", &["node_modules", "~/.local/share/pnpm"])
+        }
+    } else if project.has("yarn.lock") {
+        Stack {
+            hosts: &["registry.npmjs.org", "registry.yarnpkg.com"],
+            ..stack("yarn", "install --frozen-lockfile", &["node_modules", "~/.cache/yarn"])
+        }
+    } else {
+        stack("npm", "install --no-package-lock", &["node_modules", "~/.npm"])
+    })
+}
+
+fn make_target(project: Project<'_>) -> Option<&'static str> {
+    let text = ["GNUmakefile", "makefile", "Makefile"].iter().find_map(|it| project.read(it))?;
+    let rules = text.lines().filter(|line| !line.starts_with(['\t', '#'])).filter_map(|line| {
+        let (targets, rest) = line.split_once(':')?;
+        let assigns = targets.contains('=') || rest.trim_start_matches(':').starts_with('=');
+        (!assigns).then_some(targets)
+    });
+    let targets: Vec<_> = rules.flat_map(str::split_whitespace).collect();
+    ["test", "tests", "check"].into_iter().find(|target| targets.contains(target))
+}

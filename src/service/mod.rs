@@ -1,0 +1,4 @@
+//! One function for each thing that a user can ask.
+
+pub mod demo;
+pub mod init;

@@ -1,0 +1,162 @@
+//! Setting a repository up.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cloche::config::{self, Config, Variables};
+use cloche::service::init::{Report, init_with};
+use tempfile::TempDir;
+
+const FILES: [&str; 3] = [".norma/config.yaml", ".norma/Dockerfile", ".beads/issues.jsonl"];
+const NPM: (&str, &str) = ("package.json", r#"{"scripts": {"test": "node --test"}}"#);
+
+fn project(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    folder
+}
+
+fn init(root: &Path) -> Report {
+    init_with(root, &Variables::new()).unwrap()
+}
+
+fn loaded(root: &Path) -> Config {
+    config::load_with(Some(root), &[], &Variables::new()).unwrap().config
+}
+
+fn read(root: &Path, name: &str) -> String {
+    fs::read_to_string(root.join(name)).unwrap()
+}
+
+/// A PATH with a `claude` that leaves a mark if it is run.
+fn path_with_claude() -> (TempDir, Variables) {
+    let bin = project(&[("claude", "#!/bin/sh\n: >\"$0.ran\"\n")]);
+    fs::set_permissions(bin.path().join("claude"), Permissions::from_mode(0o755)).unwrap();
+    let variables = Variables::from([("PATH".into(), bin.path().into())]);
+    (bin, variables)
+}
+
+#[test]
+fn each_stack_gets_its_test_command_in_a_config_that_loads() {
+    let no_tests = ("package.json", r#"{"scripts": {"test": "echo no test specified && exit 1"}}"#);
+    let pytest = ".venv/bin/python -m pytest";
+    let check = |files: &[(&str, &str)], stack: Option<&str>, gate: &[&str]| {
+        let folder = project(files);
+        let report = init(folder.path());
+        assert_eq!(report.stack.as_deref(), stack, "{files:?}");
+        assert_eq!(report.gate, gate, "{files:?}");
+        assert_eq!(loaded(folder.path()).gate().is_ok(), !gate.is_empty(), "{files:?}");
+    };
+    check(&[("Cargo.toml", "[package]")], Some("Cargo"), &["cargo test"]);
+    check(&[("Cargo.toml", "\u{feff}[workspace]")], Some("Cargo"), &["cargo test --workspace"]);
+    check(&[NPM], Some("npm"), &["npm test"]);
+    check(&[NPM, ("pnpm-lock.yaml", "")], Some("pnpm"), &["pnpm test"]);
+    check(&[NPM, ("yarn.lock", "")], Some("yarn"), &["yarn test"]);
+    check(&[no_tests], Some("npm"), &[]);
+    check(&[("package.json", "[broken")], Some("npm"), &[]);
+    check(&[no_tests, ("Makefile", "check:\n")], Some("npm"), &["make check"]);
+    check(&[no_tests, ("tests/test_a.py", "")], Some("pytest"), &[pytest]);
+    check(&[("pyproject.toml", "[tool.pytest.ini_options]")], Some("pytest"), &[pytest]);
+    check(&[("go.mod", ""), ("requirements.txt", "")], Some("Go"), &["go test ./..."]);
+    check(&[("a.cabal", "")], Some("Cabal"), &["cabal test all --enable-tests"]);
+    check(&[("Makefile", "all test: x\r\n\ttrue\r\n")], Some("make"), &["make test"]);
+    check(&[("Makefile", "test := 1\n# test:\n.PHONY: test\n")], None, &[]);
+    check(&[], None, &[]);
+}
+
+#[test]
+fn python_gets_what_its_tests_need() {
+    let pyproject = "[project]\n[project.optional-dependencies]\ndocs = []\ntest = [\"pytest\"]\n\
+                     [dependency-groups]\ndev = []\n";
+    let folder = project(&[("pyproject.toml", pyproject), ("requirements-dev.txt", "")]);
+    init(folder.path());
+    assert_eq!(
+        loaded(folder.path()).sandbox.setup.last().unwrap(),
+        ".venv/bin/pip install pytest -e '.[test]' --group dev -r requirements-dev.txt"
+    );
+}
+
+#[test]
+fn a_cargo_project_with_claude_installed() {
+    let toolchain = ("rust-toolchain.toml", "[toolchain]\nchannel = \"1.89\" # pinned\n");
+    let folder = project(&[("Cargo.toml", ""), toolchain, NPM]);
+    let (bin, variables) = path_with_claude();
+    let report = init_with(folder.path(), &variables).unwrap();
+    assert!(!bin.path().join("claude.ran").exists());
+    let files = FILES.map(|name| read(folder.path(), name)).join("---\n");
+    insta::assert_snapshot!(files + &serde_json::to_string_pretty(&report).unwrap());
+}
+
+#[test]
+fn either_offered_agent_loads_once_uncommented() {
+    for kind in ["claude", "command"] {
+        let folder = project(&[]);
+        assert_eq!(init(folder.path()).agent, None);
+        let line = format!("main: {{ type: {kind}");
+        let text = read(folder.path(), FILES[0]).replace(&format!("# {line}"), &line);
+        fs::write(folder.path().join(FILES[0]), text).unwrap();
+        assert_eq!(init(folder.path()).agent.as_deref(), Some(kind));
+    }
+}
+
+#[test]
+fn a_second_run_changes_nothing() {
+    let folder = project(&[NPM]);
+    assert_eq!(init(folder.path()).created, FILES.map(PathBuf::from));
+    let edited = ["gate: [mine]\n", "FROM mine\n", "{}\n"];
+    for (name, text) in FILES.iter().zip(edited) {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+
+    let report = init(folder.path());
+
+    assert!(report.created.is_empty());
+    assert_eq!((report.kept, report.gate), (FILES.map(PathBuf::from).into(), vec!["mine".into()]));
+    assert_eq!(FILES.map(|name| read(folder.path(), name)), edited);
+}
+
+#[test]
+fn the_users_own_agent_stays_the_only_one() {
+    let home = project(&[(".config/cloche/config.yaml", "agents: { mine: { type: claude } }")]);
+    let (_bin, mut variables) = path_with_claude();
+    variables.insert("HOME".into(), home.path().into());
+    let folder = project(&[]);
+    init_with(folder.path(), &variables).unwrap();
+    let config = config::load_with(Some(folder.path()), &[], &variables).unwrap().config;
+    assert_eq!(config.agent_for("pdca", "do").unwrap().0, "mine");
+}
+
+#[test]
+fn no_backlog_is_made_beside_another() {
+    let redirected = project(&[(".beads/redirect", "../other/.beads")]);
+    init(redirected.path());
+    assert!(!redirected.path().join(FILES[2]).exists());
+
+    let folder = project(&[]);
+    init_with(folder.path(), &Variables::from([("BEADS_DIR".into(), "/elsewhere".into())]))
+        .unwrap();
+    assert!(!folder.path().join(".beads").exists());
+
+    let main = project(&[(FILES[2], "")]);
+    let repo = git2::Repository::init(main.path()).unwrap();
+    let author = git2::Signature::now("test", "test@example.invalid").unwrap();
+    let tree = repo.find_tree(repo.index().unwrap().write_tree().unwrap()).unwrap();
+    repo.commit(Some("HEAD"), &author, &author, "start", &tree, &[]).unwrap();
+    let linked = folder.path().join("linked");
+    repo.worktree("linked", &linked, None).unwrap();
+    init(&linked);
+    assert!(!linked.join(".beads").exists());
+}
+
+#[test]
+fn a_broken_config_is_reported_and_nothing_is_written() {
+    let folder = project(&[(FILES[0], "gaet: []")]);
+    let error = init_with(folder.path(), &Variables::new()).unwrap_err();
+    assert_eq!(error.message, ".norma/config.yaml:1: unknown key `gaet`");
+    assert!(!folder.path().join(FILES[1]).exists() && !folder.path().join(".beads").exists());
+}
