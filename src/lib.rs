@@ -7,6 +7,7 @@ pub mod model;
 pub mod config;
 
 pub mod gateway;
+pub mod git;
 
 pub mod sandbox;
 pub mod tracker;

@@ -54,6 +54,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "`a`, `b`, `c` and 4 more".
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    let shown: Vec<_> =
+        names.iter().take(3).map(|name| format!("`{}`", one_line(name.as_ref(), 100))).collect();
+    let rest =
+        if names.len() > 3 { format!(" and {} more", names.len() - 3) } else { String::new() };
+    shown.join(", ") + &rest
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

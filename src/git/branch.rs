@@ -1,0 +1,193 @@
+//! Moving a branch under git's own locks, wherever it is checked out.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use git2::Oid;
+
+use super::commit::identity;
+use super::files::{self, At};
+use super::lock::GitLock;
+use super::{Repo, RepoLock};
+use crate::model::{Error, Result};
+
+/// Editors run `git status` all day, so a held lock is usually gone in a moment.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const OPERATIONS: [(&str, &str); 6] = [
+    ("rebase-merge", "a rebase"),
+    ("rebase-apply", "a rebase"),
+    ("MERGE_HEAD", "a merge"),
+    ("CHERRY_PICK_HEAD", "a cherry-pick"),
+    ("REVERT_HEAD", "a revert"),
+    ("sequencer", "a cherry-pick or revert"),
+];
+
+/// Why a branch can't move.
+#[derive(Debug)]
+pub enum Blocked {
+    /// The user is at work there. Nothing was changed.
+    Busy(String),
+    Fault(Error),
+}
+
+impl From<Error> for Blocked {
+    fn from(error: Error) -> Self {
+        Self::Fault(error)
+    }
+}
+
+impl From<git2::Error> for Blocked {
+    fn from(error: git2::Error) -> Self {
+        Self::Fault(error.into())
+    }
+}
+
+/// A branch that no one else can move, with the checkout that has it, if any does.
+pub struct LockedBranch<'a> {
+    pub(super) repo: &'a Repo,
+    name: &'a str,
+    /// The git directory of that checkout.
+    pub(super) checkout: Option<PathBuf>,
+    _locks: Vec<GitLock>,
+}
+
+pub(super) fn branch_at(git_dir: &Path) -> Option<String> {
+    let head = fs::read_to_string(git_dir.join("HEAD")).ok()?;
+    Some(head.trim_end().strip_prefix("ref: refs/heads/")?.to_owned())
+}
+
+fn operation_at(git_dir: &Path) -> Option<&'static str> {
+    OPERATIONS.iter().find(|(file, _)| git_dir.join(file).exists()).map(|(_, operation)| *operation)
+}
+
+/// A rebase detaches HEAD, and at its end resets the branch over anything that landed meanwhile.
+fn is_rebasing(git_dir: &Path, branch: &str) -> bool {
+    ["rebase-merge/head-name", "rebase-apply/head-name", "rebase-merge/update-refs"].iter().any(
+        |file| {
+            let names = fs::read_to_string(git_dir.join(file)).unwrap_or_default();
+            names.lines().any(|name| name.strip_prefix("refs/heads/") == Some(branch))
+        },
+    )
+}
+
+impl Repo {
+    /// The git directory of each checkout that exists, ours first.
+    fn checkouts(&self) -> Vec<PathBuf> {
+        let linked =
+            fs::read_dir(self.common_dir().join("worktrees")).into_iter().flatten().flatten();
+        let linked = linked.map(|entry| entry.path()).filter(|git_dir| {
+            fs::read(git_dir.join("gitdir"))
+                .is_ok_and(|it| git_dir.join(files::as_path(it.trim_ascii_end())).exists())
+        });
+        let has_main = self.git_dir() != self.common_dir()
+            && git2::Repository::open(self.common_dir()).is_ok_and(|main| !main.is_bare());
+        let others = linked
+            .chain(has_main.then(|| self.common_dir().to_owned()))
+            .filter(|it| it != self.git_dir());
+        [self.git_dir().to_owned()].into_iter().chain(others).collect()
+    }
+
+    /// The checkout that has `branch`.
+    pub(super) fn checkout_of(&self, branch: &str) -> Result<Option<PathBuf>, Blocked> {
+        let checkouts = self.checkouts();
+        let holder = checkouts.iter().find(|git_dir| branch_at(git_dir).as_deref() == Some(branch));
+        let rebase =
+            checkouts.iter().any(|git_dir| is_rebasing(git_dir, branch)).then_some("a rebase");
+        match rebase.or_else(|| operation_at(holder?)) {
+            Some(operation) => {
+                Err(Blocked::Busy(format!("{operation} is in progress on `{branch}`")))
+            }
+            None => Ok(holder.cloned()),
+        }
+    }
+
+    /// The merge, rebase or the like that the user is in the middle of here.
+    pub fn operation(&self) -> Option<&'static str> {
+        operation_at(self.git_dir())
+    }
+
+    pub fn lock_branch<'a>(
+        &'a self,
+        name: &'a str,
+        _: &RepoLock,
+    ) -> Result<LockedBranch<'a>, Blocked> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let checkout = self.checkout_of(name)?;
+            let own = checkout
+                .iter()
+                .flat_map(|git_dir| [git_dir.join("index.lock"), git_dir.join("HEAD.lock")]);
+            let mut locks = Vec::new();
+            for path in own.chain([self.common_dir().join(format!("refs/heads/{name}.lock"))]) {
+                let busy =
+                    || Blocked::Busy(format!("another git process holds {}", path.display()));
+                locks.push(GitLock::take(path.clone(), deadline)?.ok_or_else(busy)?);
+            }
+            // The user may have switched branches while we waited.
+            if self.checkout_of(name)? == checkout {
+                return Ok(LockedBranch { repo: self, name, checkout, _locks: locks });
+            }
+        }
+    }
+
+    /// Removes the locks and temporary files of a cloche that was killed.
+    pub fn clear_leftovers(&self, lock: &RepoLock) -> Result<()> {
+        for git_dir in self.checkouts() {
+            GitLock::clear_stale(&git_dir, false)?;
+            files::remove(&git_dir.join("cloche"))?;
+        }
+        GitLock::clear_stale(&self.common_dir().join("refs/heads"), true)?;
+        self.clear_work_ref_locks(lock)
+    }
+}
+
+/// Our folder for files on their way into `git_dir` or its checkout.
+pub(super) fn staging(git_dir: &Path) -> Result<PathBuf> {
+    let folder = git_dir.join("cloche");
+    fs::create_dir_all(&folder).at("create", &folder)?;
+    Ok(folder)
+}
+
+impl LockedBranch<'_> {
+    pub fn tip(&self) -> Result<Oid> {
+        self.repo.tip(self.name)
+    }
+
+    /// Whether the checkout that cloche was started in has the branch.
+    pub fn is_here(&self) -> bool {
+        self.checkout.as_deref() == Some(self.repo.git_dir())
+    }
+
+    /// Moves the ref, durably. libgit2 can't do it, as it would want the lock that we hold.
+    pub fn move_to(&self, new: Oid, reason: &str) -> Result<()> {
+        let (old, common) = (self.tip()?, self.repo.common_dir());
+        let (staged, path) =
+            (staging(self.repo.git_dir())?.join("ref"), common.join("refs/heads").join(self.name));
+        fs::write(&staged, format!("{new}\n")).at("write", &staged)?;
+        files::sync(&staged)?;
+        fs::rename(&staged, &path).at("write", &path)?;
+        files::sync(path.parent().unwrap_or(common))?;
+
+        let user = identity(&*self.repo.git()?, "COMMITTER")?;
+        let (when, offset) = (user.when(), user.when().offset_minutes().abs());
+        let line = format!(
+            "{old} {new} {user} {} {}{:02}{:02}\t{reason}\n",
+            when.seconds(),
+            when.sign(),
+            offset / 60,
+            offset % 60
+        );
+        let head_log = self.checkout.iter().map(|git_dir| git_dir.join("logs/HEAD"));
+        for log in head_log.chain([common.join("logs/refs/heads").join(self.name)]) {
+            // The branch has moved, and a reflog that is off or can't be written does not undo that.
+            let _ = fs::File::options()
+                .append(true)
+                .open(log)
+                .and_then(|mut log| log.write_all(line.as_bytes()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,335 @@
+//! Bringing the user's files and index to a new commit, path by path, around their own edits.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use git2::{Index, IndexEntryExtendedFlag, Repository};
+
+use super::branch::staging;
+use super::files::{self, At, as_path};
+use super::tree::{ancestors, join};
+use super::workspace::index_entry;
+use super::{Blocked, Change, Entry, LockedBranch, filters};
+use crate::model::Result;
+
+/// A file that cloche and the user both edit: the backlog. Its change goes into whatever the user
+/// has staged, and the caller edits the file itself.
+pub struct Shared<'a> {
+    pub change: Change,
+    pub apply: &'a dyn Fn(&[u8]) -> Result<Vec<u8>>,
+}
+
+/// A checked and prepared update. Nothing that the user can see has changed yet.
+pub struct Update {
+    git_dir: PathBuf,
+    root: PathBuf,
+    index: Index,
+    /// Each path's new side, and for a file, where it waits to be renamed into place.
+    files: Vec<(Change, Option<PathBuf>)>,
+    entries: Vec<Change>,
+}
+
+impl LockedBranch<'_> {
+    /// Prepares `changes`, or says which of the user's edits they overlap.
+    pub fn prepare(
+        &self,
+        changes: &[Change],
+        shared: Option<&Shared>,
+    ) -> Result<Option<Update>, Blocked> {
+        self.plan(changes, shared, true)
+    }
+
+    /// Prepares the rest of an update that was cut short: the paths that still have their old side.
+    pub fn prepare_rest(
+        &self,
+        changes: &[Change],
+        shared: Option<&Shared>,
+    ) -> Result<Option<Update>, Blocked> {
+        self.plan(changes, shared, false)
+    }
+
+    fn plan(
+        &self,
+        changes: &[Change],
+        shared: Option<&Shared>,
+        strict: bool,
+    ) -> Result<Option<Update>, Blocked> {
+        let Some(git_dir) = &self.checkout else { return Ok(None) };
+        let (ours, other);
+        let git: &Repository = if self.is_here() {
+            ours = self.repo.git()?;
+            &ours
+        } else {
+            other = Repository::open(git_dir)?;
+            &other
+        };
+        let (root, stage) = (git.workdir().unwrap_or(git_dir).to_owned(), staging(git_dir)?);
+        let mut update = Update {
+            index: open_index(git_dir, &stage)?,
+            git_dir: git_dir.clone(),
+            root,
+            files: vec![],
+            entries: vec![],
+        };
+        let leaving = changes.iter().filter(|it| it.new.is_none()).map(|it| &it.path[..]).collect();
+        let trusts_modes = git.config()?.get_bool("core.filemode").unwrap_or(true);
+        let survey =
+            Survey { git, root: &update.root, index: &update.index, leaving, trusts_modes };
+
+        let mut overlaps = Vec::new();
+        for change in changes {
+            let (staged, sparse) =
+                (survey.is_staged_as_before(change), survey.is_left_out(change)?);
+            let untouched = sparse || survey.is_untouched(change)?;
+            if strict && !(staged && untouched) {
+                overlaps.push(change.name());
+            }
+            update.entries.extend(staged.then(|| change.clone()));
+            update.files.extend((untouched && !sparse).then(|| (change.clone(), None)));
+        }
+        if !overlaps.is_empty() {
+            return Err(Blocked::Busy(format!(
+                "your edits overlap it in {}",
+                crate::model::text::some_of(&overlaps)
+            )));
+        }
+        if let Some(shared) = shared {
+            update.entries.extend(restage(git, &update.index, shared)?);
+        }
+        for (number, (change, waiting)) in update.files.iter_mut().enumerate() {
+            if let Some(new) = change.new.filter(|it| it.mode != Entry::SUBMODULE) {
+                write(git, &change.path, new, waiting.insert(stage.join(number.to_string())))?;
+            }
+        }
+        Ok(Some(update))
+    }
+}
+
+/// libgit2 locks an index to write it, and we hold that lock, so it works on a copy.
+fn open_index(git_dir: &Path, stage: &Path) -> Result<Index> {
+    let (real, copy) = (git_dir.join("index"), stage.join("index"));
+    files::remove(&copy)?;
+    if real.exists() && fs::hard_link(&real, &copy).is_err() {
+        fs::copy(&real, &copy).at("copy", &real)?;
+    }
+    Ok(Index::open(&copy)?)
+}
+
+fn staged(index: &Index, path: &[u8]) -> Option<Entry> {
+    index.get_path(as_path(path), 0).map(|entry| Entry { mode: entry.mode, id: entry.id })
+}
+
+fn restage(git: &Repository, index: &Index, shared: &Shared) -> Result<Option<Change>> {
+    let Change { path, old, .. } = &shared.change;
+    match staged(index, path) {
+        found if found == *old => Ok(Some(shared.change.clone())),
+        None => Ok(None),
+        Some(theirs) => {
+            let id = git.blob(&(shared.apply)(git.find_blob(theirs.id)?.content())?)?;
+            Ok(Some(Change {
+                path: path.clone(),
+                old: Some(theirs),
+                new: Some(Entry { id, ..theirs }),
+            }))
+        }
+    }
+}
+
+fn write(git: &Repository, path: &[u8], entry: Entry, to: &Path) -> Result<()> {
+    files::remove(to)?;
+    if entry.mode == Entry::SYMLINK {
+        return std::os::unix::fs::symlink(as_path(git.find_blob(entry.id)?.content()), to)
+            .at("create", to);
+    }
+    files::create(
+        to,
+        &filters::for_checkout(git, path, entry.id)?,
+        entry.mode == Entry::EXECUTABLE,
+        None,
+    )
+}
+
+/// The user's checkout, as it is before the update.
+struct Survey<'a> {
+    git: &'a Repository,
+    root: &'a Path,
+    index: &'a Index,
+    /// The paths that the update removes.
+    leaving: HashSet<&'a [u8]>,
+    trusts_modes: bool,
+}
+
+impl Survey<'_> {
+    fn look(&self, path: &[u8]) -> Result<Option<Metadata>> {
+        files::look(&self.root.join(as_path(path)))
+    }
+
+    fn is_staged_as_before(&self, change: &Change) -> bool {
+        let path = &change.path[..];
+        let conflicted = (1..=3).any(|stage| self.index.get_path(as_path(path), stage).is_some());
+        let stays = |path: &[u8]| !self.leaving.contains(path);
+        let folder = [path, b"/"].concat();
+        let first_below = self.index.find_prefix(as_path(&folder)).ok();
+        let below =
+            first_below.into_iter().flat_map(|first| (first..).map_while(|at| self.index.get(at)));
+        let in_the_way = ancestors(path)
+            .any(|above| staged(self.index, above).is_some() && stays(above))
+            || below
+                .take_while(|entry| entry.path.starts_with(&folder))
+                .any(|entry| stays(&entry.path));
+        staged(self.index, path) == change.old
+            && !conflicted
+            && (change.new.is_none() || !in_the_way)
+    }
+
+    /// Whether a sparse checkout has no file for this path.
+    fn is_left_out(&self, change: &Change) -> Result<bool> {
+        Ok(is_skipped(self.index, &change.path) && self.look(&change.path)?.is_none())
+    }
+
+    /// Whether the path has its old side, and nothing of the user's, even ignored, is in the way.
+    fn is_untouched(&self, change: &Change) -> Result<bool> {
+        for above in ancestors(&change.path) {
+            match self.look(above)? {
+                Some(found) if found.is_dir() => {}
+                Some(_) => return Ok(change.old.is_none() && self.leaving.contains(above)),
+                None => return Ok(change.old.is_none()),
+            }
+        }
+        match (change.old, self.look(&change.path)?) {
+            (None, None) => Ok(true),
+            (None, Some(found)) => Ok(found.is_dir() && self.will_be_empty(&change.path)?),
+            (Some(old), found) if old.mode == Entry::SUBMODULE => {
+                let stays = change.new.is_none_or(|new| new.mode == Entry::SUBMODULE);
+                Ok(stays || found.is_none() || self.will_be_empty(&change.path)?)
+            }
+            (Some(_), None) => Ok(false),
+            (Some(old), Some(found)) => self.holds(&change.path, &found, old),
+        }
+    }
+
+    fn holds(&self, path: &[u8], found: &Metadata, entry: Entry) -> Result<bool> {
+        let same_mode = Entry::mode_of(found) == Some(entry.mode);
+        if !(same_mode || !self.trusts_modes && found.is_file() && entry.is_file()) {
+            return Ok(false);
+        }
+        filters::is_blob(
+            self.git,
+            path,
+            &files::content(&self.root.join(as_path(path)), found)?,
+            entry.id,
+        )
+    }
+
+    fn will_be_empty(&self, folder: &[u8]) -> Result<bool> {
+        for (name, found) in files::list(&self.root.join(as_path(folder)))? {
+            let path = join(folder, &name);
+            if !(if found.is_dir() {
+                self.will_be_empty(&path)?
+            } else {
+                self.leaving.contains(&path[..])
+            }) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn is_skipped(index: &Index, path: &[u8]) -> bool {
+    let flags = index.get_path(as_path(path), 0).map_or(0, |entry| entry.flags_extended);
+    IndexEntryExtendedFlag::from_bits_truncate(flags).is_skip_worktree()
+}
+
+impl Update {
+    /// Writes the files, each in one rename, and then the index.
+    pub fn apply(mut self) -> Result<()> {
+        self.files.sort_by_key(|(change, _)| change.new.is_some());
+        for (change, waiting) in &self.files {
+            let path = self.root.join(as_path(&change.path));
+            match (change.new, waiting) {
+                (None, _) => self.remove(&path)?,
+                (Some(_), Some(waiting)) => place(waiting, &path)?,
+                (Some(_), None) => fs::create_dir_all(&path).at("create", &path)?,
+            }
+        }
+        let written: HashSet<_> = self.files.iter().map(|(change, _)| &change.path).collect();
+        self.entries.sort_by_key(|change| change.new.is_some());
+        for change in &self.entries {
+            let Some(new) = change.new else {
+                self.index.remove(as_path(&change.path), 0)?;
+                continue;
+            };
+            // Without a file's times in the entry, git compares the content.
+            let found = if written.contains(&change.path) {
+                files::look(&self.root.join(as_path(&change.path)))?
+            } else {
+                None
+            };
+            let mut entry = index_entry(&change.path, new, found.as_ref());
+            if is_skipped(&self.index, &change.path) {
+                entry.flags_extended = IndexEntryExtendedFlag::SKIP_WORKTREE.bits();
+            }
+            self.index.add(&entry)?;
+        }
+        self.write_index()
+    }
+
+    fn remove(&self, path: &Path) -> Result<()> {
+        if files::look(path)?.is_some_and(|found| !found.is_dir()) {
+            fs::remove_file(path).at("remove", path)?;
+        }
+        // As git does, keep the folder that the user's shell is in.
+        let current = std::env::current_dir().unwrap_or_default();
+        for folder in path.ancestors().take_while(|it| *it != self.root && *it != current) {
+            if fs::remove_dir(folder).is_err_and(|cause| cause.kind() != io::ErrorKind::NotFound) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_index(&mut self) -> Result<()> {
+        let (real, copy) = (self.git_dir.join("index"), staging(&self.git_dir)?.join("index"));
+        // Replacing a file makes ext4 flush the new one at once, which this name does not need.
+        files::remove(&copy)?;
+        self.index.write()?;
+        // git trusts an entry that is older than the index. A newer index would hide an edit that
+        // the user made within a clock tick of the last `git add`.
+        if let Ok(modified) = fs::metadata(&real).and_then(|found| found.modified()) {
+            File::open(&copy).and_then(|file| file.set_modified(modified)).at("write", &copy)?;
+        }
+        fs::rename(&copy, &real).at("write", &real)
+    }
+}
+
+fn place(waiting: &Path, path: &Path) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).at("create", folder)?;
+    if files::look(path)?.is_some_and(|found| found.is_dir()) {
+        remove_empty(path)?;
+    }
+    match fs::rename(waiting, path) {
+        // A linked worktree may be on another disk than its git directory.
+        Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => {
+            let beside = folder.join(".cloche-landing");
+            files::remove(&beside)?;
+            let copied = match fs::read_link(waiting) {
+                Ok(target) => std::os::unix::fs::symlink(target, &beside),
+                Err(_) => fs::copy(waiting, &beside).map(drop),
+            };
+            copied.and_then(|()| fs::rename(&beside, path)).at("write", path)
+        }
+        other => other.at("write", path),
+    }
+}
+
+/// Removes a folder that holds only folders, and fails on a file that has appeared since.
+fn remove_empty(folder: &Path) -> Result<()> {
+    for (name, _) in files::list(folder)?.iter().filter(|(_, found)| found.is_dir()) {
+        remove_empty(&folder.join(as_path(name)))?;
+    }
+    fs::remove_dir(folder).at("remove", folder)
+}

@@ -1,0 +1,60 @@
+//! The git program, for what libgit2 lacks: signing, filters and fast packing.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use git2::Oid;
+
+use crate::model::{Error, Result};
+
+/// These would point git at another repository, as when cloche is started from a hook.
+const REDIRECTIONS: [&str; 6] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_NAMESPACE",
+];
+
+/// git, in one of the user's own work trees.
+pub(super) fn git<S: AsRef<OsStr>>(work_tree: &Path, args: impl IntoIterator<Item = S>) -> Command {
+    let mut command = Command::new("git");
+    command
+        .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"])
+        .args(args)
+        .current_dir(work_tree);
+    for name in REDIRECTIONS {
+        command.env_remove(name);
+    }
+    command.env("GIT_TERMINAL_PROMPT", "0");
+    command
+}
+
+/// Runs a command from [`git`], and gives its standard output. `purpose` follows "cannot".
+pub(super) fn output(mut command: Command, input: &[u8], purpose: &str) -> Result<Vec<u8>> {
+    let failed =
+        |cause: &dyn std::fmt::Display| Error::unusable(format!("cannot {purpose}: {cause}"));
+    // Its own group, so that a first Ctrl-C does not cut a landing short.
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let mut child =
+        command.spawn().map_err(|cause| failed(&format!("git: {cause}")).hint("install git"))?;
+    let stdin = child.stdin.take();
+    let finished = std::thread::scope(|scope| {
+        // A failed write means that git has ended, and its status says why.
+        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+        child.wait_with_output()
+    });
+    let finished = finished.map_err(|cause| failed(&cause))?;
+    if !finished.status.success() {
+        return Err(failed(&String::from_utf8_lossy(&finished.stderr).trim()));
+    }
+    Ok(finished.stdout)
+}
+
+pub(super) fn object_id(output: &[u8]) -> Result<Oid> {
+    Ok(String::from_utf8_lossy(output).trim().parse()?)
+}

@@ -1,0 +1,146 @@
+//! File operations that are safe in folders that a sandbox has written: none follows a symlink.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use crate::model::{Error, Result};
+
+/// The user and group that a sandbox's files must belong to, where that is not us.
+pub type Owner = Option<(u32, u32)>;
+
+/// Names the action and the path in an I/O error.
+pub trait At<T> {
+    fn at(self, action: &str, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, action: &str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::io(action, path, &cause))
+    }
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// What is at `path`, if anything.
+pub fn look(path: &Path) -> Result<Option<Metadata>> {
+    match fs::symlink_metadata(path) {
+        Ok(found) => Ok(Some(found)),
+        Err(cause)
+            if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(None)
+        }
+        Err(cause) => Err(Error::io("read", path, &cause)),
+    }
+}
+
+/// Reads a regular file of at most `most` bytes. A symlink, pipe or longer file is an error.
+pub fn read_plain(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    let mut file = File::options().read(true).custom_flags(flags).open(path)?;
+    let found = file.metadata()?;
+    if !found.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if found.len() > most {
+        return Err(io::Error::other(format!(
+            "it has {} bytes, and the limit is {most}",
+            found.len()
+        )));
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The bytes that git would store for a file or symlink, before any filter.
+pub(super) fn content(path: &Path, found: &Metadata) -> Result<Vec<u8>> {
+    if found.is_symlink() {
+        return Ok(fs::read_link(path).at("read", path)?.into_os_string().into_encoded_bytes());
+    }
+    read_plain(path, u64::MAX).at("read", path)
+}
+
+/// Writes a file where nothing is.
+pub fn create(path: &Path, bytes: &[u8], executable: bool, owner: Owner) -> Result<()> {
+    let mode = if executable { 0o777 } else { 0o666 };
+    let mut file =
+        File::options().write(true).create_new(true).mode(mode).open(path).at("create", path)?;
+    file.write_all(bytes).at("write", path)?;
+    give(path, owner)
+}
+
+pub fn create_folder(path: &Path, owner: Owner) -> Result<()> {
+    fs::create_dir(path).at("create", path)?;
+    give(path, owner)
+}
+
+pub fn give(path: &Path, owner: Owner) -> Result<()> {
+    let Some((user, group)) = owner else { return Ok(()) };
+    std::os::unix::fs::lchown(path, Some(user), Some(group)).at("change the owner of", path)
+}
+
+/// Gives back the owner's access, which a command may have taken away.
+pub(super) fn open_up(path: &Path, found: &Metadata) -> Result<()> {
+    let (mode, needed) = (found.permissions().mode(), if found.is_dir() { 0o700 } else { 0o400 });
+    if found.is_symlink() || mode & needed == needed {
+        return Ok(());
+    }
+    fs::set_permissions(path, Permissions::from_mode(mode | needed)).at("change the mode of", path)
+}
+
+/// Removes whatever is at `path`, read-only folders included.
+pub fn remove(path: &Path) -> Result<()> {
+    let Some(found) = look(path)? else { return Ok(()) };
+    if !found.is_dir() {
+        return fs::remove_file(path).at("remove", path);
+    }
+    if fs::remove_dir_all(path).is_ok() {
+        return Ok(());
+    }
+    let mut folders = vec![(path.to_owned(), found)];
+    while let Some((folder, found)) = folders.pop() {
+        open_up(&folder, &found)?;
+        let inner = list(&folder)?.into_iter().filter(|(_, found)| found.is_dir());
+        folders.extend(inner.map(|(name, found)| (folder.join(as_path(&name)), found)));
+    }
+    fs::remove_dir_all(path).at("remove", path)
+}
+
+pub(super) fn list(folder: &Path) -> Result<Vec<(Vec<u8>, Metadata)>> {
+    let entries = fs::read_dir(folder).at("read", folder)?;
+    let named = entries.map(|entry| {
+        entry.and_then(|it| Ok((it.file_name().into_encoded_bytes(), it.metadata()?)))
+    });
+    named.collect::<io::Result<_>>().at("read", folder)
+}
+
+/// Empties `folder`, but for the paths in `keep`, which are relative to it.
+pub fn clear(folder: &Path, keep: &[&Path]) -> Result<()> {
+    if let Some(found) = look(folder)? {
+        open_up(folder, &found)?;
+    }
+    for (name, found) in list(folder)? {
+        let below: Vec<&Path> =
+            keep.iter().filter_map(|it| it.strip_prefix(as_path(&name)).ok()).collect();
+        let path = folder.join(as_path(&name));
+        if below.iter().any(|rest| rest.as_os_str().is_empty()) {
+            continue;
+        }
+        if found.is_dir() && !below.is_empty() { clear(&path, &below)? } else { remove(&path)? }
+    }
+    Ok(())
+}
+
+/// Makes a file, or a folder's list of names, survive a power cut.
+pub(super) fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).at("sync", path)
+}

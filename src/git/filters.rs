@@ -1,0 +1,101 @@
+//! Line endings, LFS and other filters, as the user's own attributes and config set them.
+//! git does the converting; libgit2 only tells us when there is none to do.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::path::Path;
+
+use git2::{AttrCheckFlags, AttrValue, ObjectType, Oid, Repository};
+
+use super::command;
+use super::files::as_path;
+use crate::model::Result;
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+
+fn attribute<'a>(git: &'a Repository, path: &[u8], name: &str) -> Result<AttrValue<'a>> {
+    Ok(AttrValue::from_bytes(git.get_attr_bytes(
+        as_path(path),
+        name,
+        AttrCheckFlags::FILE_THEN_INDEX,
+    )?))
+}
+
+fn has_any(git: &Repository, path: &[u8], names: &[&str]) -> Result<bool> {
+    for name in names {
+        if !matches!(attribute(git, path, name)?, AttrValue::Unspecified | AttrValue::False) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn setting(git: &Repository, name: &str) -> String {
+    git.config().and_then(|config| config.get_string(name)).unwrap_or_default().to_lowercase()
+}
+
+fn autocrlf(git: &Repository) -> bool {
+    git.config().and_then(|config| config.get_bool("core.autocrlf")).unwrap_or(false)
+}
+
+fn run(git: &Repository, args: &[&str], path: &[u8], input: &[u8]) -> Result<Vec<u8>> {
+    let mut option = OsString::from("--path=");
+    option.push(as_path(path));
+    let mut command = command::git(git.workdir().unwrap_or(Path::new(".")), &args[..1]);
+    command.arg(option).args(&args[1..]);
+    command::output(command, input, &format!("apply git's filters to {}", as_path(path).display()))
+}
+
+fn smudge(git: &Repository, path: &[u8], id: Oid) -> Result<Vec<u8>> {
+    run(git, &["cat-file", "--filters", &id.to_string()], path, b"")
+}
+
+/// A blob, as git would write it in the user's checkout.
+pub(super) fn for_checkout(git: &Repository, path: &[u8], id: Oid) -> Result<Vec<u8>> {
+    let converts = has_any(git, path, &["filter", "ident", "working-tree-encoding"])?
+        || attribute(git, path, "eol")? == AttrValue::String("crlf")
+        || autocrlf(git)
+        || setting(git, "core.eol") == "crlf";
+    if converts { smudge(git, path, id) } else { Ok(git.find_blob(id)?.content().to_vec()) }
+}
+
+/// A blob for a workspace. Only LFS applies there: another filter might decrypt a secret.
+pub(super) fn for_workspace<'a>(
+    git: &Repository,
+    path: &[u8],
+    blob: &'a git2::Blob,
+) -> Result<Cow<'a, [u8]>> {
+    if blob.content().starts_with(LFS_POINTER)
+        && attribute(git, path, "filter")? == AttrValue::String("lfs")
+    {
+        return Ok(Cow::Owned(smudge(git, path, blob.id())?));
+    }
+    Ok(Cow::Borrowed(blob.content()))
+}
+
+/// Whether a file in the user's checkout with these bytes is the blob `id`.
+pub(super) fn is_blob(git: &Repository, path: &[u8], bytes: &[u8], id: Oid) -> Result<bool> {
+    Ok(Oid::hash_object(ObjectType::Blob, bytes)? == id
+        || command::object_id(&run(git, &["hash-object", "--stdin"], path, bytes)?)? == id)
+}
+
+/// Stores a workspace's file, as `git add` would over the blob `before`.
+pub(super) fn store(
+    git: &Repository,
+    path: &[u8],
+    bytes: &[u8],
+    before: Option<Oid>,
+) -> Result<Oid> {
+    let had_crlf = || {
+        before.and_then(|id| git.find_blob(id).ok()).is_some_and(|it| it.content().contains(&b'\r'))
+    };
+    let normalises = bytes.contains(&b'\r')
+        && !had_crlf()
+        && (has_any(git, path, &["text", "eol"])?
+            || autocrlf(git)
+            || setting(git, "core.autocrlf") == "input");
+    if normalises || has_any(git, path, &["filter"])? {
+        return command::object_id(&run(git, &["hash-object", "-w", "--stdin"], path, bytes)?);
+    }
+    Ok(git.blob(bytes)?)
+}

@@ -1,0 +1,67 @@
+//! Merging a change onto another tree, in memory.
+
+use git2::Oid;
+
+use super::tree::{ancestors, entry_at};
+use super::{Change, Entry, Repo};
+use crate::model::Result;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Merged {
+    Clean(Oid),
+    /// The paths that both sides changed in ways that don't combine.
+    Conflict(Vec<String>),
+}
+
+impl Repo {
+    /// Carries the difference from `base` to `changed` over to `onto`. All three are trees.
+    pub fn merge(&self, base: Oid, changed: Oid, onto: Oid) -> Result<Merged> {
+        if base == onto {
+            return Ok(Merged::Clean(changed));
+        }
+        let changes = self.changes(base, changed)?;
+        // libgit2's merge reads every path of all three trees, so it is kept for real overlaps.
+        if self.is_apart(&changes, base, onto)? {
+            return Ok(Merged::Clean(self.edit_tree(onto, &changes)?));
+        }
+        let git = self.git()?;
+        let mut index = git.merge_trees(
+            &git.find_tree(base)?,
+            &git.find_tree(onto)?,
+            &git.find_tree(changed)?,
+            None,
+        )?;
+        let mut paths = Vec::new();
+        for conflict in index.conflicts()? {
+            let conflict = conflict?;
+            paths.extend(
+                conflict.their.or(conflict.our).or(conflict.ancestor).map(|entry| entry.path),
+            );
+        }
+        // libgit2 misses some clashes of a file with a folder, and would drop one of the two.
+        let is_entry = |path: &&[u8]| index.get_path(super::files::as_path(path), 0).is_some();
+        paths.extend(
+            index
+                .iter()
+                .filter_map(|entry| ancestors(&entry.path).find(is_entry).map(<[u8]>::to_vec)),
+        );
+        if paths.is_empty() {
+            return Ok(Merged::Clean(index.write_tree_to(&git)?));
+        }
+        paths.dedup();
+        Ok(Merged::Conflict(
+            paths.iter().map(|path| String::from_utf8_lossy(path).into_owned()).collect(),
+        ))
+    }
+
+    /// Whether `onto` is the same as `base` wherever the changes touch.
+    fn is_apart(&self, changes: &[Change], base: Oid, onto: Oid) -> Result<bool> {
+        let git = self.git()?;
+        let (base, onto) = (git.find_tree(base)?, git.find_tree(onto)?);
+        let same = |path: &[u8]| entry_at(&base, path) == entry_at(&onto, path);
+        let open = |path: &[u8]| {
+            entry_at(&onto, path).is_none_or(|it| it.mode == Entry::FOLDER) || same(path)
+        };
+        Ok(changes.iter().all(|change| same(&change.path) && ancestors(&change.path).all(open)))
+    }
+}

@@ -1,0 +1,225 @@
+//! Finding a repository, and refusing up front one that we can't work in.
+
+use std::fs;
+use std::io::Write;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, Once, PoisonError};
+
+use git2::{ErrorCode, Oid, Repository};
+use sha2::{Digest, Sha256};
+
+use super::files::At;
+use crate::model::{Error, Result};
+
+const STATE_PATTERNS: [&str; 2] = ["/.norma/norma.db*", "/.norma/runs/"];
+
+pub struct Repo {
+    work_tree: PathBuf,
+    git_dir: PathBuf,
+    common_dir: PathBuf,
+    /// libgit2's handles can't be shared between threads, and are slow to open.
+    idle: Mutex<Vec<Repository>>,
+}
+
+/// A borrowed libgit2 handle.
+pub(super) struct Handle<'a> {
+    repo: &'a Repo,
+    git: Option<Repository>,
+}
+
+impl Deref for Handle<'_> {
+    type Target = Repository;
+
+    fn deref(&self) -> &Repository {
+        self.git.as_ref().expect("the handle is taken only on drop")
+    }
+}
+
+impl Drop for Handle<'_> {
+    fn drop(&mut self) {
+        self.repo.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(self.git.take());
+    }
+}
+
+impl Repo {
+    /// The repository that holds `folder`.
+    pub fn discover(folder: &Path) -> Result<Self> {
+        tune_libgit2();
+        let git = Repository::discover(folder).map_err(|cause| cannot_open(folder, &cause))?;
+        let work_tree = git.workdir().ok_or_else(|| {
+            Error::unusable(format!("{} is a bare repository", git.path().display()))
+                .hint("run cloche in a clone or a linked worktree of it")
+        })?;
+        let real = |path: &Path| path.canonicalize().at("read", path);
+        let (work_tree, git_dir, common_dir) =
+            (real(work_tree)?, real(git.path())?, real(git.commondir())?);
+        Ok(Self { work_tree, git_dir, common_dir, idle: Mutex::new(vec![git]) })
+    }
+
+    pub(super) fn git(&self) -> Result<Handle<'_>> {
+        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let git = match idle {
+            Some(git) => git,
+            None => Repository::open(&self.git_dir)?,
+        };
+        Ok(Handle { repo: self, git: Some(git) })
+    }
+
+    pub fn work_tree(&self) -> &Path {
+        &self.work_tree
+    }
+
+    pub(super) fn git_dir(&self) -> &Path {
+        &self.git_dir
+    }
+
+    /// The git directory that linked worktrees share.
+    pub fn common_dir(&self) -> &Path {
+        &self.common_dir
+    }
+
+    /// The work tree that linked ones were made from, or ours if that repository is bare.
+    pub fn main_work_tree(&self) -> &Path {
+        let linked = self.git_dir != self.common_dir && self.common_dir.ends_with(".git");
+        self.common_dir.parent().filter(|_| linked).unwrap_or(&self.work_tree)
+    }
+
+    /// A short name for this clone, the same in each of its worktrees.
+    pub fn id(&self) -> String {
+        let digest = Sha256::digest(self.common_dir.as_os_str().as_encoded_bytes());
+        digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Refuses a repository that tasks could not land in.
+    pub fn check_usable(&self) -> Result<()> {
+        let git = self.git()?;
+        let config = git.config()?.snapshot()?;
+        let mut promisors =
+            config.entries(Some(r"^(remote\..*\.promisor|extensions\.partialclone)$"))?;
+        if promisors.next().is_some() {
+            return Err(Error::unusable(
+                "this repository is a partial clone, whose missing objects cloche can't fetch",
+            )
+            .hint("clone it again without `--filter`; a shallow clone works"));
+        }
+        match git2::Index::open(&self.git_dir.join("index")) {
+            Err(cause) if cause.message().contains("'link'") => Err(Error::unusable(
+                "this repository has a split index, which cloche can't update",
+            )
+            .hint("run `git config core.splitIndex false && git update-index --no-split-index`")),
+            Err(cause) if cause.message().contains("'sdir'") => Err(Error::unusable(
+                "this repository has a sparse index, which cloche can't update",
+            )
+            .hint("run `git sparse-checkout reapply --no-sparse-index`")),
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    /// The checked-out branch, or `None` on a detached HEAD.
+    pub fn current_branch(&self) -> Option<String> {
+        super::branch::branch_at(&self.git_dir)
+    }
+
+    pub fn head(&self) -> Result<Oid> {
+        match self.git()?.refname_to_id("HEAD") {
+            Err(cause) if matches!(cause.code(), ErrorCode::NotFound | ErrorCode::UnbornBranch) => {
+                Err(Error::unusable("this repository has no commits, and a task starts from one")
+                    .hint("make a first commit: `git add -A && git commit -m 'Start'`"))
+            }
+            other => Ok(other?),
+        }
+    }
+
+    pub fn find_tip(&self, branch: &str) -> Result<Option<Oid>> {
+        match self.git()?.refname_to_id(&format!("refs/heads/{branch}")) {
+            Err(cause) if cause.code() == ErrorCode::NotFound => Ok(None),
+            Err(cause) if cause.code() == ErrorCode::InvalidSpec => {
+                Err(Error::usage(format!("`{branch}` is not a valid branch name"))
+                    .hint("see `git check-ref-format`"))
+            }
+            other => Ok(Some(other?)),
+        }
+    }
+
+    pub fn tip(&self, branch: &str) -> Result<Oid> {
+        self.find_tip(branch)?.ok_or_else(|| {
+            Error::unusable(format!("the branch `{branch}` is gone"))
+                .hint("name another one with `--branch`")
+        })
+    }
+
+    pub fn create_branch(&self, branch: &str, commit: Oid) -> Result<()> {
+        let git = self.git()?;
+        git.branch(branch, &git.find_commit(commit)?, false)?;
+        Ok(())
+    }
+
+    pub fn is_ignored(&self, path: &Path) -> Result<bool> {
+        Ok(self.git()?.is_path_ignored(path)?)
+    }
+
+    /// The user's own ignore patterns, which no commit holds: global ones, then this clone's.
+    pub(super) fn private_ignores(&self) -> Result<Vec<u8>> {
+        let configured = self.git()?.config()?.get_path("core.excludesFile").ok();
+        let config_home =
+            std::env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let usual = config_home
+            .or_else(|| Some(std::env::home_dir()?.join(".config")))
+            .map(|it| it.join("git/ignore"));
+        let files = configured.or(usual).into_iter().chain([self.common_dir.join("info/exclude")]);
+        Ok(files.filter_map(|path| fs::read(path).ok()).collect::<Vec<_>>().join(&b'\n'))
+    }
+
+    /// Keeps cloche's own state out of `git status`, without a file that would show there itself.
+    pub fn hide_state(&self) -> Result<()> {
+        let folder = self.common_dir.join("info");
+        let path = folder.join("exclude");
+        let known = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+        if STATE_PATTERNS.iter().all(|pattern| known.lines().any(|line| line == *pattern)) {
+            return Ok(());
+        }
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        let added = format!("\n# cloche's own state\n{}\n", STATE_PATTERNS.join("\n"));
+        let mut file =
+            fs::File::options().create(true).append(true).open(&path).at("write", &path)?;
+        file.write_all(added.as_bytes()).at("write", &path)
+    }
+}
+
+fn tune_libgit2() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // zlib's checksum already finds damage, and git does not hash on each read either.
+        git2::opts::strict_hash_verification(false);
+        // SAFETY: this runs before any repository is open, so nothing reads the limit meanwhile.
+        // A failure leaves the default, 256 MB, which costs only memory.
+        let _ = unsafe { git2::opts::set_cache_max_size(2 << 20) };
+    });
+}
+
+fn cannot_open(folder: &Path, cause: &git2::Error) -> Error {
+    let message = cause.message();
+    let unsupported = |what: &str, hint: &str| {
+        Error::unusable(format!("this repository uses {what}, which cloche can't open")).hint(hint)
+    };
+    if message.contains("refstorage") {
+        unsupported("reftable", "convert it with `git refs migrate --ref-format=files`")
+    } else if message.contains("sha256") || message.contains("objectformat") {
+        unsupported("SHA-256 object ids", "use a SHA-1 repository")
+    } else if message.contains("partialclone") {
+        unsupported(
+            "a partial clone filter",
+            "clone it again without `--filter`; a shallow clone works",
+        )
+    } else if cause.code() == ErrorCode::NotFound {
+        Error::unusable(format!("{} is not in a git repository", folder.display()))
+            .hint("go to your project's folder, or run `git init`; `cloche demo` needs neither")
+    } else if cause.code() == ErrorCode::Owner {
+        Error::unusable(message)
+            .hint("if you trust it, run `git config --global --add safe.directory PATH`")
+    } else {
+        Error::unusable(format!("cannot open the repository: {message}"))
+            .hint("check it with `git status`")
+    }
+}

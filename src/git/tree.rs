@@ -1,0 +1,239 @@
+//! Reading, comparing and editing trees, at a cost that follows the change and not the tree.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::PermissionsExt;
+
+use git2::{
+    DiffFormat, DiffOptions, Oid, Repository, Tree, TreeEntry, TreeWalkMode, TreeWalkResult,
+};
+
+use super::Repo;
+use super::files::as_path;
+use crate::model::Result;
+
+/// One name in a tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub mode: u32,
+    pub id: Oid,
+}
+
+impl Entry {
+    pub const FOLDER: u32 = 0o040_000;
+    pub const FILE: u32 = 0o100_644;
+    pub const EXECUTABLE: u32 = 0o100_755;
+    pub const SYMLINK: u32 = 0o120_000;
+    pub const SUBMODULE: u32 = 0o160_000;
+
+    pub(super) fn of(entry: &TreeEntry) -> Self {
+        Self { mode: entry.filemode().cast_unsigned(), id: entry.id() }
+    }
+
+    pub fn is_file(self) -> bool {
+        matches!(self.mode, Self::FILE | Self::EXECUTABLE)
+    }
+
+    /// The mode that git gives a file or symlink. It has none for pipes, sockets and devices.
+    pub(super) fn mode_of(found: &Metadata) -> Option<u32> {
+        let file =
+            if found.permissions().mode() & 0o100 == 0 { Self::FILE } else { Self::EXECUTABLE };
+        if found.is_symlink() { Some(Self::SYMLINK) } else { found.is_file().then_some(file) }
+    }
+}
+
+/// A path that differs between two trees. Neither side is a folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub path: Vec<u8>,
+    pub old: Option<Entry>,
+    pub new: Option<Entry>,
+}
+
+impl Change {
+    pub fn name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.path)
+    }
+
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self { path: self.path, old: self.new, new: self.old }
+    }
+}
+
+impl Repo {
+    pub fn tree_of(&self, commit: Oid) -> Result<Oid> {
+        Ok(self.git()?.find_commit(commit)?.tree_id())
+    }
+
+    pub fn blob(&self, id: Oid) -> Result<Vec<u8>> {
+        Ok(self.git()?.find_blob(id)?.content().to_vec())
+    }
+
+    pub fn write_blob(&self, bytes: &[u8]) -> Result<Oid> {
+        Ok(self.git()?.blob(bytes)?)
+    }
+
+    pub fn entry(&self, tree: Oid, path: &[u8]) -> Result<Option<Entry>> {
+        let git = self.git()?;
+        Ok(entry_at(&git.find_tree(tree)?, path))
+    }
+
+    pub fn changes(&self, old: Oid, new: Oid) -> Result<Vec<Change>> {
+        let (git, mut changes) = (self.git()?, Vec::new());
+        compare(&git, b"", Some(old), Some(new), &mut changes)?;
+        Ok(changes)
+    }
+
+    /// `tree` with each change's new side.
+    pub fn edit_tree(&self, tree: Oid, changes: &[Change]) -> Result<Oid> {
+        if changes.is_empty() {
+            return Ok(tree);
+        }
+        let git = self.git()?;
+        let edits: Vec<_> = changes.iter().map(|change| (&change.path[..], change.new)).collect();
+        match edit(&git, Some(tree), &edits)? {
+            Some(edited) => Ok(edited),
+            None => Ok(git.treebuilder(None)?.write()?),
+        }
+    }
+
+    pub fn count_files(&self, tree: Oid) -> Result<usize> {
+        let mut count = 0;
+        self.git()?.find_tree(tree)?.walk(TreeWalkMode::PreOrder, |_, entry| {
+            count += usize::from(Entry::of(entry).mode != Entry::FOLDER);
+            TreeWalkResult::Ok
+        })?;
+        Ok(count)
+    }
+
+    /// A unified diff, which ends with a note once it has `most` bytes.
+    pub fn patch(&self, old: Oid, new: Oid, most: usize) -> Result<Vec<u8>> {
+        let (changes, mut patch) = (self.changes(old, new)?, Vec::new());
+        if changes.is_empty() {
+            return Ok(patch);
+        }
+        let mut options = DiffOptions::new();
+        options.disable_pathspec_match(true).max_size(8 << 20);
+        for change in &changes {
+            options.pathspec(as_path(&change.path));
+        }
+        let git = self.git()?;
+        let diff = git.diff_tree_to_tree(
+            Some(&git.find_tree(old)?),
+            Some(&git.find_tree(new)?),
+            Some(&mut options),
+        )?;
+        let printed = diff.print(DiffFormat::Patch, |_, _, line| {
+            patch.extend(matches!(line.origin(), '+' | '-' | ' ').then(|| line.origin() as u8));
+            patch.extend_from_slice(line.content());
+            patch.len() <= most
+        });
+        if patch.len() > most {
+            patch.truncate(most);
+            patch.extend(
+                format!("\n[… the rest is cut; {} files changed in all …]\n", changes.len())
+                    .bytes(),
+            );
+        } else {
+            printed?;
+        }
+        Ok(patch)
+    }
+}
+
+pub(super) fn entry_at(tree: &Tree, path: &[u8]) -> Option<Entry> {
+    tree.get_path(as_path(path)).ok().map(|entry| Entry::of(&entry))
+}
+
+pub(super) fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
+    if folder.is_empty() { name.to_vec() } else { [folder, name].join(&b'/') }
+}
+
+/// The folders above `path`, outermost first.
+pub(super) fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr_iter(b'/', path).map(|at| &path[..at])
+}
+
+/// Calls `visit` with each name whose entry differs between two trees, and its entry in each.
+pub(super) fn differing(
+    git: &Repository,
+    old: Option<Oid>,
+    new: Option<Oid>,
+    mut visit: impl FnMut(&[u8], Option<Entry>, Option<Entry>) -> Result<()>,
+) -> Result<()> {
+    let (old, new) = (
+        old.map(|id| git.find_tree(id)).transpose()?,
+        new.map(|id| git.find_tree(id)).transpose()?,
+    );
+    let (mut olds, mut news) = (old.iter().flatten().peekable(), new.iter().flatten().peekable());
+    loop {
+        // git's order tells a folder from a file of the same name, so those come as two visits.
+        let (old, new) = match (olds.peek(), news.peek()) {
+            (None, None) => return Ok(()),
+            (Some(old), Some(new)) if old.cmp(new) == Ordering::Equal => (olds.next(), news.next()),
+            (Some(old), new) if new.is_none_or(|new| old < new) => (olds.next(), None),
+            _ => (None, news.next()),
+        };
+        let sides = (old.as_ref().map(Entry::of), new.as_ref().map(Entry::of));
+        if let Some(either) = old.or(new)
+            && sides.0 != sides.1
+        {
+            visit(either.name_bytes(), sides.0, sides.1)?;
+        }
+    }
+}
+
+fn compare(
+    git: &Repository,
+    at: &[u8],
+    old: Option<Oid>,
+    new: Option<Oid>,
+    out: &mut Vec<Change>,
+) -> Result<()> {
+    differing(git, old, new, |name, old, new| {
+        let path = join(at, name);
+        if old.or(new).is_some_and(|entry| entry.mode == Entry::FOLDER) {
+            return compare(git, &path, old.map(|it| it.id), new.map(|it| it.id), out);
+        }
+        out.push(Change { path, old, new });
+        Ok(())
+    })
+}
+
+type Edit<'a> = (&'a [u8], Option<Entry>);
+
+/// The edited tree, or `None` if it is empty.
+fn edit(git: &Repository, tree: Option<Oid>, edits: &[Edit]) -> Result<Option<Oid>> {
+    let mut builder = git.treebuilder(tree.map(|id| git.find_tree(id)).transpose()?.as_ref())?;
+    let (mut here, mut below) = (Vec::new(), BTreeMap::<&[u8], Vec<Edit>>::new());
+    for &(path, entry) in edits {
+        match memchr::memchr(b'/', path) {
+            Some(at) => below.entry(&path[..at]).or_default().push((&path[at + 1..], entry)),
+            None => here.push((path, entry)),
+        }
+    }
+    let mut folders = Vec::new();
+    for (name, edits) in below {
+        let before = builder
+            .get(as_path(name))?
+            .map(|it| Entry::of(&it))
+            .filter(|it| it.mode == Entry::FOLDER);
+        let after = edit(git, before.map(|it| it.id), &edits)?;
+        folders.push((name, after.map(|id| Entry { mode: Entry::FOLDER, id })));
+    }
+    here.extend(folders);
+    // Removals first, as a file may take a folder's name or a folder a file's.
+    here.sort_by_key(|(_, entry)| entry.is_some());
+    for (name, entry) in here {
+        let name = as_path(name);
+        match entry {
+            Some(entry) => drop(builder.insert(name, entry.id, entry.mode.cast_signed())?),
+            None if builder.get(name)?.is_some() => builder.remove(name)?,
+            None => {}
+        }
+    }
+    if builder.is_empty() { Ok(None) } else { Ok(Some(builder.write()?)) }
+}

@@ -1,0 +1,66 @@
+//! git's ignore rules, read from a workspace as plain files.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::git::files::{self, as_path};
+use crate::git::tree::{ancestors, join};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+pub(super) struct Ignores {
+    private: Vec<u8>,
+    /// The `.gitignore` of each folder that this scan has looked in.
+    texts: HashMap<Vec<u8>, Vec<u8>>,
+    /// By text. Compiling is slow, and the files seldom change.
+    compiled: HashMap<Vec<u8>, Gitignore>,
+}
+
+impl Ignores {
+    pub(super) fn new(private: Vec<u8>) -> Self {
+        Self { private, texts: HashMap::new(), compiled: HashMap::new() }
+    }
+
+    pub(super) fn start_scan(&mut self) {
+        self.texts.clear();
+    }
+
+    /// Every folder above `path` must be a real one, not a symlink.
+    pub(super) fn covers(&mut self, root: &Path, path: &[u8], is_folder: bool) -> bool {
+        let folders: Vec<&[u8]> = [&b""[..]].into_iter().chain(ancestors(path)).collect();
+        for folder in folders.into_iter().rev() {
+            let text = self.texts.entry(folder.to_vec()).or_insert_with(|| {
+                files::read_plain(&root.join(as_path(&join(folder, b".gitignore"))), LARGEST_FILE)
+                    .unwrap_or_default()
+            });
+            let below = &path[folder.len() + usize::from(!folder.is_empty())..];
+            if let Some(ignored) = verdict(&mut self.compiled, text, below, is_folder) {
+                return ignored;
+            }
+        }
+        verdict(&mut self.compiled, &self.private, path, is_folder).unwrap_or(false)
+    }
+}
+
+fn verdict(
+    compiled: &mut HashMap<Vec<u8>, Gitignore>,
+    text: &[u8],
+    path: &[u8],
+    is_folder: bool,
+) -> Option<bool> {
+    if text.is_empty() {
+        return None;
+    }
+    if !compiled.contains_key(text) {
+        let mut builder = GitignoreBuilder::new(".");
+        for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
+            // git skips a pattern that it can't read, too.
+            let _ = builder.add_line(None, line);
+        }
+        compiled.insert(text.to_vec(), builder.build().unwrap_or_else(|_| Gitignore::empty()));
+    }
+    let matched = compiled.get(text)?.matched(as_path(path), is_folder);
+    (!matched.is_none()).then(|| matched.is_ignore())
+}

@@ -1,0 +1,188 @@
+//! A folder of plain files that a sandbox works in. The host never trusts anything in it.
+
+mod ignores;
+mod restore;
+mod scan;
+mod stat_cache;
+mod throwaway;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use git2::{Oid, Repository};
+
+use self::ignores::Ignores;
+use self::restore::Restore;
+use self::scan::{Scan, Scanned};
+use self::stat_cache::StatCache;
+pub(super) use self::stat_cache::index_entry;
+use super::files::{self, At, Owner, as_path};
+use super::{Change, Entry, Repo, filters};
+use crate::model::Result;
+
+pub struct Workspace {
+    repo: Arc<Repo>,
+    place: Place,
+    cache: StatCache,
+    ignores: Ignores,
+    /// The tree that the files were last known to hold.
+    tree: Oid,
+    /// What `setup` did, which is no part of an agent's change.
+    made_by_setup: HashMap<Vec<u8>, Option<Entry>>,
+}
+
+struct Place {
+    root: PathBuf,
+    /// Paths whose untracked content stays between tasks.
+    kept: Vec<Vec<u8>>,
+    owner: Owner,
+}
+
+pub enum Snapshot {
+    Taken {
+        tree: Oid,
+        /// Edits that no commit here can carry: those in submodules.
+        left_out: Vec<String>,
+    },
+    /// The files can't be a commit, for this reason.
+    Refused(String),
+}
+
+impl Workspace {
+    /// Uses the folder `root`, and keeps what it knows of it in `state`, which no sandbox sees.
+    pub fn open(
+        repo: Arc<Repo>,
+        root: &Path,
+        state: &Path,
+        kept: &[&Path],
+        owner: Owner,
+    ) -> Result<Self> {
+        std::fs::create_dir_all(root).at("create", root)?;
+        files::give(root, owner)?;
+        let tidy = |path: &&Path| {
+            path.components().collect::<PathBuf>().into_os_string().into_encoded_bytes()
+        };
+        Ok(Self {
+            place: Place { root: root.to_owned(), kept: kept.iter().map(tidy).collect(), owner },
+            cache: StatCache::open(state)?,
+            ignores: Ignores::new(repo.private_ignores()?),
+            tree: Oid::ZERO_SHA1,
+            made_by_setup: HashMap::new(),
+            repo,
+        })
+    }
+
+    /// Makes the folder hold exactly `tree` and the kept paths, touching only what differs.
+    pub fn restore(&mut self, tree: Oid) -> Result<()> {
+        let git = self.repo.git()?;
+        self.made_by_setup.clear();
+        Restore::new(&self.place, &mut self.cache).run(&git, &git.find_tree(tree)?)?;
+        self.tree = tree;
+        Ok(())
+    }
+
+    /// Takes every difference so far as `setup`'s doing.
+    pub fn exclude_setup(&mut self) -> Result<Option<String>> {
+        match self.scan()? {
+            Ok(scanned) => {
+                self.made_by_setup =
+                    scanned.changes.into_iter().map(|it| (it.path, it.new)).collect()
+            }
+            Err(reason) => return Ok(Some(reason)),
+        }
+        Ok(None)
+    }
+
+    /// Stores the files as a tree, as `git add -A` would. No process may be running in the folder.
+    pub fn snapshot(&mut self) -> Result<Snapshot> {
+        let Scanned { mut changes, left_out } = match self.scan()? {
+            Ok(scanned) => scanned,
+            Err(reason) => return Ok(Snapshot::Refused(reason)),
+        };
+        changes.retain(|change| self.made_by_setup.get(&change.path) != Some(&change.new));
+        if let Some(reason) = scan::excess(&self.place.root, &changes) {
+            return Ok(Snapshot::Refused(reason));
+        }
+        let git = self.repo.git()?;
+        for change in &mut changes {
+            self.made_by_setup.remove(&change.path);
+            store(&git, &self.place.root, change, &mut self.cache)?;
+        }
+        self.tree = self.repo.edit_tree(self.tree, &changes)?;
+        Ok(Snapshot::Taken { tree: self.tree, left_out })
+    }
+
+    fn scan(&mut self) -> Result<Result<Scanned, String>> {
+        let git = self.repo.git()?;
+        Scan::new(&self.place, &mut self.cache, &mut self.ignores)
+            .run(&git, &git.find_tree(self.tree)?)
+    }
+}
+
+/// Writes the blob of a change's new side, whose id may then differ through git's filters.
+fn store(git: &Repository, root: &Path, change: &mut Change, cache: &mut StatCache) -> Result<()> {
+    let path = root.join(as_path(&change.path));
+    let (Some(new), Some(found)) = (&mut change.new, files::look(&path)?) else { return Ok(()) };
+    let bytes = files::content(&path, &found)?;
+    new.id = match new.is_file() {
+        true => filters::store(git, &change.path, &bytes, change.old.map(|old| old.id))?,
+        false => git.blob(&bytes)?,
+    };
+    cache.record(false, &change.path, *new, Some(&found));
+    Ok(())
+}
+
+/// Whether some file system would take `name` for `.git`, or for a way out of its folder.
+fn is_forbidden(name: &[u8]) -> bool {
+    if matches!(name, [] | b"." | b"..") || name.contains(&b'/') {
+        return true;
+    }
+    let ignorable = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let suspect = name.iter().any(|byte| byte.eq_ignore_ascii_case(&b'g'));
+    suspect && {
+        let folded: String =
+            String::from_utf8_lossy(name).chars().filter(|c| !ignorable(c)).collect();
+        folded.split('\\').any(|part| {
+            let part = part.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
+            part.eq_ignore_ascii_case(".git") || part.eq_ignore_ascii_case("git~1")
+        })
+    }
+}
+
+/// The user's own checkout of the submodule `name` of `parent`, if it has `commit`.
+fn submodule(parent: &Repository, name: &[u8], commit: Oid) -> Option<Repository> {
+    let git = Repository::open(parent.workdir()?.join(as_path(name))).ok()?;
+    let has_commit = git.find_commit(commit).is_ok();
+    has_commit.then_some(git)
+}
+
+/// The repository whose trees a walk is reading: the user's, or a submodule at `prefix` bytes in.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    git: &'a Repository,
+    prefix: usize,
+}
+
+impl Source<'_> {
+    fn is_nested(self) -> bool {
+        self.prefix > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_forbidden;
+
+    #[test]
+    fn every_spelling_of_the_git_folder_is_forbidden() {
+        for name in
+            [".git", ".GIT", ".git. ", "GIT~1", ".git::$DATA", "a\\.git", ".g\u{200c}it", ".."]
+        {
+            assert!(is_forbidden(name.as_bytes()), "{name}");
+        }
+        for name in [".gitignore", ".github", "git", "a.git"] {
+            assert!(!is_forbidden(name.as_bytes()), "{name}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Moving a workspace to a tree by difference.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use git2::{Repository, Tree};
+
+use super::stat_cache::StatCache;
+use super::{Place, Source, is_forbidden, submodule};
+use crate::git::files::{self, At, as_path};
+use crate::git::tree::join;
+use crate::git::{Entry, filters};
+use crate::model::Result;
+
+pub(super) struct Restore<'a> {
+    place: &'a Place,
+    cache: &'a mut StatCache,
+    met: Vec<Vec<u8>>,
+}
+
+impl<'a> Restore<'a> {
+    pub(super) fn new(place: &'a Place, cache: &'a mut StatCache) -> Self {
+        Self { place, cache, met: Vec::new() }
+    }
+
+    pub(super) fn run(mut self, git: &Repository, tree: &Tree) -> Result<()> {
+        let found = files::look(&self.place.root)?;
+        self.folder(Source { git, prefix: 0 }, b"", found, Some(tree), false)?;
+        self.cache.end_walk(&self.met)
+    }
+
+    fn on_disk(&self, path: &[u8]) -> PathBuf {
+        self.place.root.join(as_path(path))
+    }
+
+    fn folder(
+        &mut self,
+        from: Source,
+        at: &[u8],
+        found: Option<Metadata>,
+        tree: Option<&Tree>,
+        kept: bool,
+    ) -> Result<()> {
+        let folder = self.on_disk(at);
+        let mut present = HashMap::new();
+        match found {
+            Some(found) if found.is_dir() => {
+                files::open_up(&folder, &found)?;
+                present.extend(files::list(&folder)?);
+            }
+            _ => {
+                files::remove(&folder)?;
+                files::create_folder(&folder, self.place.owner)?;
+            }
+        }
+        let kept = kept || self.place.kept.iter().any(|path| path == at);
+        let wanted = tree.into_iter().flatten().filter(|entry| !is_forbidden(entry.name_bytes()));
+        let wanted: Vec<_> = wanted
+            .map(|it| (join(at, it.name_bytes()), Entry::of(&it), present.remove(it.name_bytes())))
+            .collect();
+        // Removals first: on some file systems a name in another letter case is the same file.
+        for (name, found) in present {
+            self.untracked(from, &join(at, &name), found, kept)?;
+        }
+        for (path, entry, found) in wanted {
+            match entry.mode {
+                Entry::FOLDER => {
+                    self.folder(from, &path, found, Some(&from.git.find_tree(entry.id)?), kept)?
+                }
+                Entry::SUBMODULE => self.submodule(from, &path, found, entry, kept)?,
+                _ => self.file(from, &path, found, entry)?,
+            }
+            if entry.mode != Entry::FOLDER && !from.is_nested() {
+                self.met.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn untracked(&mut self, from: Source, path: &[u8], found: Metadata, kept: bool) -> Result<()> {
+        let leads_to_kept =
+            |kept: &Vec<u8>| kept.strip_prefix(path).is_some_and(|rest| rest.starts_with(b"/"));
+        let kept = kept || self.place.kept.iter().any(|it| it == path);
+        if kept && !self.cache.had(path) {
+            Ok(())
+        } else if found.is_dir() && (kept || self.place.kept.iter().any(leads_to_kept)) {
+            self.folder(from, path, Some(found), None, kept)
+        } else {
+            files::remove(&self.on_disk(path))
+        }
+    }
+
+    fn submodule(
+        &mut self,
+        from: Source,
+        path: &[u8],
+        found: Option<Metadata>,
+        entry: Entry,
+        kept: bool,
+    ) -> Result<()> {
+        self.cache.record(from.is_nested(), path, entry, None);
+        // One that the user has not checked out is an empty folder, as it is for them.
+        let Some(git) = submodule(from.git, &path[from.prefix..], entry.id) else {
+            return self.folder(from, path, found, None, kept);
+        };
+        let tree = git.find_commit(entry.id)?.tree()?;
+        self.folder(Source { git: &git, prefix: path.len() + 1 }, path, found, Some(&tree), kept)
+    }
+
+    fn file(
+        &mut self,
+        from: Source,
+        path: &[u8],
+        found: Option<Metadata>,
+        entry: Entry,
+    ) -> Result<()> {
+        let nested = from.is_nested();
+        if found.as_ref().is_some_and(|found| {
+            self.cache.known(nested, path, found) == Some(entry) && is_plain(found)
+        }) {
+            return Ok(());
+        }
+        let (file, blob) = (self.on_disk(path), from.git.find_blob(entry.id)?);
+        if let Some(found) = found {
+            // Writing it again would give it a new time, and so make build tools redo their work.
+            let may_be_same =
+                Entry::mode_of(&found) == Some(entry.mode) && found.len() == blob.size() as u64;
+            if may_be_same && is_plain(&found) && files::content(&file, &found)? == blob.content() {
+                self.cache.record(nested, path, entry, Some(&found));
+                return Ok(());
+            }
+            files::remove(&file)?;
+        }
+        if entry.mode == Entry::SYMLINK {
+            std::os::unix::fs::symlink(as_path(blob.content()), &file).at("create", &file)?;
+            files::give(&file, self.place.owner)?;
+        } else {
+            let bytes = filters::for_workspace(from.git, &path[from.prefix..], &blob)?;
+            files::create(&file, &bytes, entry.mode == Entry::EXECUTABLE, self.place.owner)?;
+        }
+        self.cache.record(nested, path, entry, files::look(&file)?.as_ref());
+        Ok(())
+    }
+}
+
+/// Whether a file is as we would write it, in the ways that git does not record.
+fn is_plain(found: &Metadata) -> bool {
+    found.mode() & 0o600 == 0o600 && found.nlink() == 1
+}

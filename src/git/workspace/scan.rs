@@ -1,0 +1,219 @@
+//! Finding how a workspace differs from a tree.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::path::Path;
+
+use git2::{Repository, Tree};
+
+use super::ignores::Ignores;
+use super::stat_cache::StatCache;
+use super::{Place, Source, is_forbidden, submodule};
+use crate::git::files::{self, as_path};
+use crate::git::tree::{ancestors, join};
+use crate::git::{Change, Entry};
+use crate::model::{Error, Result};
+
+const LARGEST_FILE: u64 = 256 << 20;
+const LARGEST_CHANGE: u64 = 1 << 30;
+const MOST_FILES: usize = 200_000;
+const DEEPEST: usize = 100;
+const LONGEST_PATH: usize = 2048;
+const ADVICE: &str = "remove it, or list it in .gitignore";
+
+#[derive(Default)]
+pub(super) struct Scanned {
+    /// Their new sides are hashed, but not stored.
+    pub changes: Vec<Change>,
+    pub left_out: Vec<String>,
+}
+
+enum Stop {
+    Refused(String),
+    Fault(Error),
+}
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Fault(error.into())
+    }
+}
+
+pub(super) struct Scan<'a> {
+    place: &'a Place,
+    cache: &'a mut StatCache,
+    ignores: &'a mut Ignores,
+    met: Vec<Vec<u8>>,
+    scanned: Scanned,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn new(
+        place: &'a Place,
+        cache: &'a mut StatCache,
+        ignores: &'a mut Ignores,
+    ) -> Self {
+        ignores.start_scan();
+        Self { place, cache, ignores, met: Vec::new(), scanned: Scanned::default() }
+    }
+
+    pub(super) fn run(mut self, git: &Repository, tree: &Tree) -> Result<Result<Scanned, String>> {
+        let found = files::look(&self.place.root)?.filter(Metadata::is_dir);
+        match self.folder(Source { git, prefix: 0 }, b"", found, Some(tree)) {
+            Ok(()) => self.cache.end_walk(&self.met).map(|()| Ok(self.scanned)),
+            Err(Stop::Refused(reason)) => self.cache.forget().map(|()| Err(reason)),
+            Err(Stop::Fault(error)) => Err(error),
+        }
+    }
+
+    /// Compares a folder, or the lack of one, with a tree, or the lack of one.
+    fn folder(
+        &mut self,
+        from: Source,
+        at: &[u8],
+        found: Option<Metadata>,
+        tree: Option<&Tree>,
+    ) -> Result<(), Stop> {
+        if tree.is_none() && (ancestors(at).count() > DEEPEST || at.len() > LONGEST_PATH) {
+            let top = String::from_utf8_lossy(ancestors(at).next().unwrap_or(at));
+            return Err(Stop::Refused(format!("`{top}` is nested too deeply: {ADVICE}")));
+        }
+        let mut present = HashMap::new();
+        if let Some(found) = found {
+            let folder = self.place.root.join(as_path(at));
+            files::open_up(&folder, &found)?;
+            present.extend(files::list(&folder)?);
+        }
+        for entry in tree.into_iter().flatten().filter(|entry| !is_forbidden(entry.name_bytes())) {
+            let found = present.remove(entry.name_bytes());
+            self.tracked(from, join(at, entry.name_bytes()), Entry::of(&entry), found)?;
+        }
+        for (name, found) in present.into_iter().filter(|(name, _)| !is_forbidden(name)) {
+            self.untracked(from, join(at, &name), found)?;
+        }
+        Ok(())
+    }
+
+    fn tracked(
+        &mut self,
+        from: Source,
+        path: Vec<u8>,
+        old: Entry,
+        found: Option<Metadata>,
+    ) -> Result<(), Stop> {
+        let (folder, other) = match found {
+            Some(found) if found.is_dir() => (Some(found), None),
+            other => (None, other),
+        };
+        match old.mode {
+            Entry::FOLDER => {
+                self.folder(from, &path, folder, Some(&from.git.find_tree(old.id)?))?;
+                other.map_or(Ok(()), |found| self.untracked(from, path, found))
+            }
+            Entry::SUBMODULE if folder.is_some() => {
+                let git = submodule(from.git, &path[from.prefix..], old.id);
+                let tree = git.as_ref().map(|git| git.find_commit(old.id)?.tree()).transpose()?;
+                let inside =
+                    Source { git: git.as_ref().unwrap_or(from.git), prefix: path.len() + 1 };
+                self.folder(inside, &path, folder, tree.as_ref())?;
+                self.met.extend((!from.is_nested()).then_some(path));
+                Ok(())
+            }
+            _ => {
+                self.file(from, path.clone(), Some(old), other.as_ref())?;
+                folder.map_or(Ok(()), |found| self.untracked(from, path, found))
+            }
+        }
+    }
+
+    fn untracked(&mut self, from: Source, path: Vec<u8>, found: Metadata) -> Result<(), Stop> {
+        // A tracked folder is entered even when it is ignored, so the folders above count too.
+        let places =
+            ancestors(&path).map(|above| (above, true)).chain([(&path[..], found.is_dir())]);
+        for (place, is_folder) in places {
+            if self.place.kept.iter().any(|it| it == place)
+                || self.ignores.covers(&self.place.root, place, is_folder)
+            {
+                return Ok(());
+            }
+        }
+        if found.is_dir() {
+            self.folder(from, &path, Some(found), None)
+        } else {
+            self.file(from, path, None, Some(&found))
+        }
+    }
+
+    fn file(
+        &mut self,
+        from: Source,
+        path: Vec<u8>,
+        old: Option<Entry>,
+        found: Option<&Metadata>,
+    ) -> Result<(), Stop> {
+        let new = match found.and_then(|found| Some((found, Entry::mode_of(found)?))) {
+            Some((found, mode)) => Some(self.read(from, &path, found, mode, old)?),
+            None => None,
+        };
+        if new != old && from.is_nested() {
+            self.scanned.left_out.push(String::from_utf8_lossy(&path).into_owned());
+        } else if new != old {
+            self.scanned.changes.push(Change { path: path.clone(), old, new });
+        }
+        if self.scanned.changes.len() > MOST_FILES {
+            return Err(Stop::Refused(format!(
+                "more than {MOST_FILES} files changed: list build output in .gitignore"
+            )));
+        }
+        self.met.extend((new.is_some() && !from.is_nested()).then_some(path));
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        from: Source,
+        path: &[u8],
+        found: &Metadata,
+        mode: u32,
+        old: Option<Entry>,
+    ) -> Result<Entry, Stop> {
+        if let Some(entry) = self.cache.known(from.is_nested(), path, found) {
+            return Ok(entry);
+        }
+        let name = String::from_utf8_lossy(path);
+        if old.is_none() && found.len() > LARGEST_FILE {
+            return Err(Stop::Refused(format!(
+                "`{name}` is larger than {} MiB: {ADVICE}",
+                LARGEST_FILE >> 20
+            )));
+        }
+        if found.len() > LARGEST_CHANGE {
+            return Err(Stop::Refused(format!(
+                "`{name}` is larger than {} GiB",
+                LARGEST_CHANGE >> 30
+            )));
+        }
+        if mode == Entry::SYMLINK
+            && name.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(".gitmodules"))
+        {
+            return Err(Stop::Refused(format!(
+                "`{name}` is a symlink, which git does not allow: remove it"
+            )));
+        }
+        Ok(self.cache.learn(from.is_nested(), &self.place.root, path, found, mode)?)
+    }
+}
+
+/// Why these changes together are too large to store, if they are.
+pub(super) fn excess(root: &Path, changes: &[Change]) -> Option<String> {
+    let sizes = changes
+        .iter()
+        .filter(|it| it.new.is_some())
+        .map(|it| root.join(as_path(&it.path)).symlink_metadata());
+    (sizes.flatten().map(|found| found.len()).sum::<u64>() > LARGEST_CHANGE).then(|| {
+        format!(
+            "the change is larger than {} GiB: list build output in .gitignore",
+            LARGEST_CHANGE >> 30
+        )
+    })
+}

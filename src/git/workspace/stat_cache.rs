@@ -1,0 +1,168 @@
+//! Knowing a file's content from its times, as git's index does, so that few files are read.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use git2::{Index, IndexEntry, IndexTime, ObjectType, Oid};
+
+use crate::git::Entry;
+use crate::git::files::{self, At, as_path};
+use crate::model::Result;
+
+pub(super) struct StatCache {
+    folder: PathBuf,
+    /// In git's own format, so that it can also be the agent's index.
+    index: Index,
+    /// The files of submodules, which the agent's index must not list.
+    nested: Index,
+    /// The file system's time at the end of the last walk. A file changed in that same clock tick
+    /// could change again and keep its times, so only older entries are trusted.
+    stamp: SystemTime,
+    clock: File,
+}
+
+// SAFETY: these indexes belong to no repository and share nothing, and libgit2 lets an object move
+// between threads as long as one uses it at a time.
+unsafe impl Send for StatCache {}
+
+pub(in crate::git) fn index_entry(
+    path: &[u8],
+    entry: Entry,
+    found: Option<&Metadata>,
+) -> IndexEntry {
+    // The index has 32 bits for each of these, and git cuts them in the same way.
+    let number = |of: fn(&Metadata) -> u64| found.map_or(0, of) as u32;
+    IndexEntry {
+        ctime: IndexTime::new(
+            number(|it| it.ctime() as u64) as i32,
+            number(|it| it.ctime_nsec() as u64),
+        ),
+        mtime: IndexTime::new(
+            number(|it| it.mtime() as u64) as i32,
+            number(|it| it.mtime_nsec() as u64),
+        ),
+        dev: number(MetadataExt::dev),
+        ino: number(MetadataExt::ino),
+        mode: entry.mode,
+        uid: found.map_or(0, MetadataExt::uid),
+        gid: found.map_or(0, MetadataExt::gid),
+        file_size: number(Metadata::len),
+        id: entry.id,
+        flags: 0,
+        flags_extended: 0,
+        path: path.to_vec(),
+    }
+}
+
+impl StatCache {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        let (live, clock) = (folder.join("index"), folder.join("clock"));
+        files::remove(&folder.join("index.lock"))?;
+        files::remove(&live)?;
+        // Taken, not copied: after a crash there is none, and every file is read again.
+        let saved = fs::rename(folder.join("index.saved"), &live)
+            .and_then(|()| fs::metadata(&live)?.modified());
+        let index = Index::open(&live)
+            .or_else(|_| files::remove(&live).and_then(|()| Ok(Index::open(&live)?)))?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            index,
+            nested: Index::new()?,
+            stamp: saved.unwrap_or(SystemTime::UNIX_EPOCH),
+            clock: File::create(&clock).at("create", &clock)?,
+        })
+    }
+
+    fn side(&mut self, nested: bool) -> &mut Index {
+        if nested { &mut self.nested } else { &mut self.index }
+    }
+
+    /// What the file at `path` holds, if its times prove it.
+    pub(super) fn known(&mut self, nested: bool, path: &[u8], found: &Metadata) -> Option<Entry> {
+        let cached = self.side(nested).get_path(as_path(path), 0)?;
+        let entry = Entry { mode: cached.mode, id: cached.id };
+        let now = index_entry(b"", entry, Some(found));
+        let same = (cached.ctime, cached.mtime, cached.ino, cached.file_size)
+            == (now.ctime, now.mtime, now.ino, now.file_size);
+        let changed =
+            Duration::new(found.ctime().try_into().ok()?, found.ctime_nsec().try_into().ok()?);
+        (same && SystemTime::UNIX_EPOCH + changed < self.stamp).then_some(entry)
+    }
+
+    /// Reads the file at `path`, and remembers what it holds.
+    pub(super) fn learn(
+        &mut self,
+        nested: bool,
+        root: &Path,
+        path: &[u8],
+        found: &Metadata,
+        mode: u32,
+    ) -> Result<Entry> {
+        let file = root.join(as_path(path));
+        files::open_up(&file, found)?;
+        let id = match mode {
+            Entry::SYMLINK => Oid::hash_object(ObjectType::Blob, &files::content(&file, found)?)?,
+            _ => Oid::hash_file(ObjectType::Blob, &file)?,
+        };
+        self.record(nested, path, Entry { mode, id }, Some(found));
+        Ok(Entry { mode, id })
+    }
+
+    pub(super) fn record(
+        &mut self,
+        nested: bool,
+        path: &[u8],
+        entry: Entry,
+        found: Option<&Metadata>,
+    ) {
+        // A path that libgit2 won't index is merely read each time.
+        let _ = self.side(nested).add(&index_entry(path, entry, found));
+    }
+
+    /// Whether `path`, or something below it, was a tracked file.
+    pub(super) fn had(&self, path: &[u8]) -> bool {
+        self.index.get_path(as_path(path), 0).is_some()
+            || self.index.find_prefix(as_path(&[path, b"/"].concat())).is_ok()
+    }
+
+    /// Forgets the paths that a walk did not meet, and trusts the rest from now on.
+    pub(super) fn end_walk(&mut self, met: &[Vec<u8>]) -> Result<()> {
+        if self.index.len() != met.len() {
+            let met: HashSet<&[u8]> = met.iter().map(Vec::as_slice).collect();
+            let gone: Vec<_> = self
+                .index
+                .iter()
+                .map(|it| it.path)
+                .filter(|path| !met.contains(&path[..]))
+                .collect();
+            gone.iter().rev().try_for_each(|path| self.index.remove(as_path(path), 0))?;
+        }
+        let now = self.clock.write_all_at(b".", 0).and_then(|()| self.clock.metadata()?.modified());
+        self.stamp = now.at("write", &self.folder)?;
+        Ok(())
+    }
+
+    /// Forgets everything, after a walk that did not end.
+    pub(super) fn forget(&mut self) -> Result<()> {
+        self.nested.clear()?;
+        Ok(self.index.clear()?)
+    }
+
+    /// Writes the index to `path`, with the stamp as its time, which is how git reads it too.
+    pub(super) fn write_to(&mut self, path: &Path) -> Result<()> {
+        let live = self.folder.join("index");
+        self.index.write()?;
+        File::open(&live).and_then(|file| file.set_modified(self.stamp)).at("write", &live)?;
+        fs::rename(&live, path).at("write", path)
+    }
+}
+
+impl Drop for StatCache {
+    fn drop(&mut self) {
+        // Without it the next loop is only slower.
+        let _ = self.write_to(&self.folder.join("index.saved"));
+    }
+}
