@@ -1,0 +1,138 @@
+//! The prompt and script files that steps name.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use sha2::Digest;
+
+use super::Compiler;
+use super::fields::Fields;
+use crate::workflow::builtin;
+use crate::workflow::definition::output_of;
+use crate::workflow::diagnostic::Severity;
+use crate::workflow::source::Source;
+use crate::workflow::syntax::{Field, Value, Word};
+use crate::workflow::template::{Remark, Template};
+
+const INTERPRETERS: [&str; 10] =
+    ["sh", "bash", "zsh", ".", "source", "python", "python3", "node", "ruby", "perl"];
+
+impl Compiler<'_, '_> {
+    /// `None` after a fault.
+    pub(super) fn prompt(&mut self, field: &Field) -> Option<Template> {
+        match &field.value {
+            Value::Text(text) if !text.trim().is_empty() => {
+                let (template, remarks) = Template::parse_with_remarks(text);
+                for Remark { severity, message, hint, .. } in remarks {
+                    self.out.add(severity, &field.span, message, hint);
+                }
+                Some(template)
+            }
+            Value::Call(function, paths) if function.text == "file" && paths.len() == 1 => {
+                // A prompt that is only missing still makes this an agent step.
+                Some(self.prompt_file(&paths[0]).unwrap_or_default())
+            }
+            Value::Path(path) if output_of(path).is_some() => {
+                Template::parse(&format!("{{{{ ${path} }}}}")).ok()
+            }
+            _ => {
+                let hint = "write \"text\", `file(\"prompts/x.md\")` or `step.NAME.output`";
+                self.out.error(&field.span, "this is not a prompt", hint);
+                None
+            }
+        }
+    }
+
+    fn prompt_file(&mut self, path: &Word) -> Option<Template> {
+        let source = self.read_prompt(Path::new(&path.text)).map_err(|cause| {
+            let (severity, message) = match cause.kind() {
+                io::ErrorKind::NotFound => {
+                    (self.context.missing, format!("prompt file `{}` is missing", path.text))
+                }
+                _ => (Severity::Error, format!("cannot read `{}`: {cause}", path.text)),
+            };
+            let hint = "a prompt is a text file beside this one, or under the repository's root";
+            self.out.add(severity, &path.span, message, hint);
+        });
+        let source = source.ok()?;
+        if source.text.trim().is_empty() {
+            let message = format!("prompt file `{}` is empty", path.text);
+            self.out.warning(&path.span, message, "tell the agent what to do");
+        }
+        self.note_file(&source);
+        self.context.digest.update(Digest::finalize(sha2::Sha256::new_with_prefix(&source.text)));
+        let (template, remarks) = Template::parse_with_remarks(&source.text);
+        for Remark { severity, span, message, hint } in remarks {
+            self.out.report.about(&source).add(severity, &span, message, hint);
+        }
+        Some(template)
+    }
+
+    fn read_prompt(&self, path: &Path) -> io::Result<Source> {
+        let workflow = self.out.source;
+        if workflow.is_builtin {
+            let found = builtin::PROMPTS.iter().find(|(name, _)| Path::new(name) == path);
+            let source = found.map(|(name, text)| Source::builtin(name, text));
+            return source.ok_or_else(|| io::ErrorKind::NotFound.into());
+        }
+        let beside = workflow.path.parent().unwrap_or(Path::new("")).join(path);
+        Source::read(self.context.root, &beside).or_else(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Source::read(self.context.root, path),
+            _ => Err(cause),
+        })
+    }
+
+    pub(super) fn note_file(&mut self, source: &Source) {
+        if !source.is_builtin {
+            self.context.files.extend(inside_repository(&source.path));
+        }
+    }
+
+    /// Reads a shell command, and notes the repository's scripts that it runs.
+    pub(super) fn command(&mut self, fields: &Fields, key: &str) -> Option<String> {
+        let (field, command) = (fields.get(key)?, fields.text(key, &mut self.out)?);
+        if matches!(&field.value, Value::Path(path) if output_of(path).is_some()) {
+            let hint = "a step's output is text for a prompt, and is never run";
+            self.out.error(&field.span, format!("`{key}` must be a command"), hint);
+        }
+        for script in scripts(&command) {
+            if self.context.root.join(&script).is_file() {
+                self.context.files.push(script);
+            } else if script.extension().is_some() {
+                let message = format!("script `{}` is missing", script.display());
+                let hint = "commands run in the repository's root; fine if a step makes this file";
+                self.out.warning(&field.span, message, hint);
+            }
+        }
+        Some(command)
+    }
+}
+
+/// The relative paths that a shell command runs, directly or through an interpreter.
+fn scripts(command: &str) -> impl Iterator<Item = PathBuf> {
+    let simple_commands = command.split(['\n', ';', '&', '|']).map(str::split_whitespace);
+    let programs = simple_commands.map(|words| words.skip_while(|it| it.contains('=')));
+    let scripts = programs.filter_map(|mut words| match words.next()? {
+        program if INTERPRETERS.contains(&program) => {
+            words.find(|it| !matches!(*it, "-e" | "-x" | "-u" | "-eu"))
+        }
+        program => program.contains('/').then_some(program),
+    });
+    let is_plain = |it: &&str| it.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    let paths = scripts.map(|it| it.trim_matches(['"', '\''])).filter(is_plain);
+    paths.filter_map(|it| inside_repository(Path::new(it)))
+}
+
+/// `path` without `.` or `..`, unless it is absolute or climbs out.
+fn inside_repository(path: &Path) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => plain.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if plain.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(plain)
+}

@@ -1,0 +1,172 @@
+//! The keys of a step.
+
+use super::fields::Fields;
+use super::{AGENT_KEYS, Compiler};
+use crate::workflow::definition::{Action, AgentCommand, Step};
+use crate::workflow::diagnostic::suggest;
+use crate::workflow::syntax::{self, Word};
+
+const ACTION_KEYS: [&str; 4] = ["prompt", "run", "workflow_name", "poll"];
+const KEYS: [&str; 19] = [
+    "prompt",
+    "run",
+    "workflow_name",
+    "poll",
+    "interval",
+    "results",
+    "writes",
+    "gate",
+    "edits",
+    "timeout",
+    "max_attempts",
+    "token-limit",
+    "skip",
+    "agent",
+    "agent_command",
+    "agent_args",
+    "usage_command",
+    "prompt_step",
+    "repository",
+];
+
+impl Compiler<'_, '_> {
+    pub(super) fn step(&mut self, written: &syntax::Step) -> Step {
+        let out = &mut self.out;
+        let fields = Fields::new(&written.fields, "step", &KEYS, out);
+        let mut step = Step {
+            name: written.name.text.clone(),
+            gate: fields.switch("gate", ["required", "none"], out),
+            discards_edits: fields.switch("edits", ["discard", "keep"], out),
+            timeout: fields.duration("timeout", out),
+            max_attempts: fields.count("max_attempts", out),
+            token_limit: fields.token_limit(out),
+            usage_command: fields.text("usage_command", out),
+            prompt_step: fields.text("prompt_step", out),
+            repository: fields.text("repository", out),
+            ..Step::default()
+        };
+        step.skip = self.command(&fields, "skip");
+        self.warn_of_other_repositories(&fields, "repository");
+        self.results(&fields, &mut step);
+        step.action = self.action(written, &fields, step.gate).unwrap_or_default();
+        self.writes(&fields, &mut step);
+
+        let mut agent = fields.agent(AGENT_KEYS, &mut self.out).or(&self.declared_agent(&fields));
+        for block in &written.blocks {
+            if block.kind.text != "container" {
+                self.ignore_block(block, &["container"]);
+                continue;
+            }
+            let (container, its_agent) = self.container(block);
+            agent = agent.or(&its_agent);
+            if step.container.replace(container).is_some() {
+                self.out.error(&block.kind.span, "a step takes one `container` block", "keep one");
+            }
+        }
+        if matches!(step.action, Action::Agent { .. }) {
+            step.agent = agent.or(&self.default_agent);
+        }
+        step
+    }
+
+    /// `None` after a fault.
+    fn action(&mut self, written: &syntax::Step, fields: &Fields, gate: bool) -> Option<Action> {
+        let Word { text: name, span } = &written.name;
+        let mut present = ACTION_KEYS.iter().filter_map(|key| fields.get(key));
+        let first = present.next();
+        let key = first.map_or("", |it| it.key.text.as_str());
+        for other in present {
+            let message = format!("step `{name}` has both `{key}` and `{}`", other.key.text);
+            self.out.error(&other.key.span, message, "a step does one thing: split it in two");
+        }
+        if let Some(declared) = &written.declared_type {
+            self.check_type(declared, key);
+        }
+        let needs = [("interval", "poll"), ("agent", "prompt"), ("agent_command", "prompt")];
+        for (idle, needed) in needs.into_iter().chain([("agent_args", "prompt")]) {
+            if let Some(field) = fields.get(idle).filter(|_| key != needed) {
+                let message = format!("`{idle}` does nothing in a step without `{needed}`");
+                self.out.warning(&field.key.span, message, "remove it");
+            }
+        }
+        match key {
+            "prompt" => Some(Action::Agent { prompt: self.prompt(first?)? }),
+            "run" => Some(Action::Script { run: self.command(fields, key)? }),
+            "workflow_name" => Some(Action::Workflow { name: fields.text(key, &mut self.out)? }),
+            "poll" => {
+                let run = self.command(fields, key);
+                let interval = fields.duration("interval", &mut self.out);
+                if fields.get("interval").is_none() || interval.is_some_and(|it| it.is_zero()) {
+                    let message = format!("poll step `{name}` needs an interval above zero");
+                    self.out.error(span, message, "for example `interval = \"1m\"`");
+                }
+                Some(Action::Poll { run: run?, interval: interval? })
+            }
+            _ if gate => Some(Action::Gate),
+            _ => {
+                let hint = "give it `prompt`, `run`, `workflow_name`, `poll` or `gate = required`";
+                self.out.error(span, format!("step `{name}` does nothing"), hint);
+                None
+            }
+        }
+    }
+
+    fn check_type(&mut self, declared: &Word, key: &str) {
+        let Word { text: kind, span } = declared;
+        match (kind.as_str(), key) {
+            ("agent" | "script", "run" | "") | ("agent", "prompt") => {}
+            ("agent" | "script", _) => {
+                let message = format!("a step of type `{kind}` can't have `{key}`");
+                self.out.error(span, message, format!("remove `({kind})`: the keys give the type"));
+            }
+            _ => {
+                let hint = suggest(kind, ["agent", "script"]);
+                self.out.error(span, format!("unknown step type `{kind}`"), hint);
+            }
+        }
+    }
+
+    fn results(&mut self, fields: &Fields, step: &mut Step) {
+        const MOST: usize = 100;
+        let results = fields.words("results", "[success, fail]", &mut self.out);
+        if let Some(extra) = results.get(MOST) {
+            self.out.error(&extra.span, format!("more than {MOST} results"), "split the step");
+        }
+        for Word { text: result, span } in results.iter().take(MOST) {
+            if step.results.contains(result) {
+                self.out.warning(span, format!("`{result}` is listed twice"), "remove one");
+            } else {
+                step.results.push(result.clone());
+            }
+        }
+    }
+
+    fn writes(&mut self, fields: &Fields, step: &mut Step) {
+        for Word { text: key, span } in fields.words("writes", "[verdict]", &mut self.out) {
+            match key.as_str() {
+                "verdict" => step.writes_verdict = true,
+                "decision" => step.writes_decision = true,
+                _ => {
+                    let message = format!("`writes` guards only two keys, and not `{key}`");
+                    self.out.error(span, message, suggest(key, ["verdict", "decision"]));
+                }
+            }
+        }
+    }
+
+    fn declared_agent(&mut self, fields: &Fields) -> AgentCommand {
+        let (Some(field), Some(name)) = (fields.get("agent"), fields.text("agent", &mut self.out))
+        else {
+            return AgentCommand::default();
+        };
+        self.agents.get(&name).cloned().unwrap_or_else(|| {
+            let hint = if self.agents.is_empty() {
+                format!("declare it: `agent {name} {{ command = \"…\" }}`")
+            } else {
+                suggest(&name, self.agents.keys().map(String::as_str))
+            };
+            self.out.error(&field.span, format!("unknown agent `{name}`"), hint);
+            AgentCommand::default()
+        })
+    }
+}

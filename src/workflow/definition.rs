@@ -1,0 +1,290 @@
+//! A validated workflow: its steps, and the wires between them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::template::Template;
+use crate::model::Decision;
+
+pub(super) const SUCCESS: &str = "success";
+pub(super) const FAIL: &str = "fail";
+pub(super) const GIVE_UP: &str = "give-up";
+/// Results that every step has, declared or not.
+pub(super) const IMPLICIT_RESULTS: [&str; 2] = ["timeout", "token-limit"];
+
+/// Whether cloche itself gives `result` when a step goes wrong. Without a wire, these abort.
+pub(super) fn is_failure(result: &str) -> bool {
+    result == FAIL || result == GIVE_UP || IMPLICIT_RESULTS.contains(&result)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Workflow {
+    pub name: String,
+    /// The first is the entry.
+    pub steps: Vec<Step>,
+    pub wires: Vec<Wire>,
+    pub collects: Vec<Collect>,
+    /// Its steps run outside the sandbox.
+    pub host: bool,
+    pub container: Option<Container>,
+    pub repos: Vec<String>,
+    pub token_limit: Option<TokenLimit>,
+    /// One line each, with the file and line.
+    pub warnings: Vec<String>,
+    /// The repository's files that it was read from or names, its sub-workflows' included.
+    pub files: Vec<PathBuf>,
+    /// Changes whenever its text, a prompt or a sub-workflow does.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub name: String,
+    pub action: Action,
+    /// As declared, or else those that are wired.
+    pub results: Vec<String>,
+    pub writes_verdict: bool,
+    pub writes_decision: bool,
+    /// cloche runs the gate and the task's checks first.
+    pub gate: bool,
+    pub discards_edits: bool,
+    /// `None` is the config's; zero is no limit.
+    pub timeout: Option<Duration>,
+    pub max_attempts: Option<u32>,
+    pub token_limit: Option<TokenLimit>,
+    /// A command that skips the step by exiting 0.
+    pub skip: Option<String>,
+    /// From the step, its `agent` declaration and the workflow's block, the first winning.
+    pub agent: AgentCommand,
+    pub usage_command: Option<String>,
+    /// The step whose output is this one's `prev_output`.
+    pub prompt_step: Option<String>,
+    pub repository: Option<String>,
+    pub container: Option<Container>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Action {
+    Agent {
+        prompt: Template,
+    },
+    Script {
+        run: String,
+    },
+    /// Only the gate and the task's checks.
+    #[default]
+    Gate,
+    Workflow {
+        name: String,
+    },
+    Poll {
+        run: String,
+        interval: Duration,
+    },
+}
+
+/// An agent program that a workflow names. Empty leaves the choice to the config.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AgentCommand {
+    /// Programs to try in turn.
+    pub commands: Vec<String>,
+    pub args: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    /// Workflows with the same id share a container.
+    pub id: Option<String>,
+    pub image: Option<String>,
+    pub network_allow: Vec<String>,
+    pub memory: Option<String>,
+}
+
+/// A cap on output tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenLimit {
+    Unlimited,
+    Tokens(u64),
+}
+
+/// One result of one step.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Outlet {
+    pub step: String,
+    pub result: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    Step(String),
+    Done,
+    Abort,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wire {
+    pub from: Outlet,
+    pub to: Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CollectMode {
+    All,
+    Any,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Collect {
+    pub mode: CollectMode,
+    pub inputs: Vec<Outlet>,
+    pub to: Target,
+}
+
+impl Workflow {
+    pub fn step(&self, name: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.name == name)
+    }
+
+    pub fn writes_verdict(&self) -> bool {
+        self.steps.iter().any(|step| step.writes_verdict)
+    }
+
+    /// The constructs it uses beyond a sequence of agent, script and gate steps.
+    pub fn extras(&self) -> Vec<String> {
+        let any = |uses: fn(&Step) -> bool| self.steps.iter().any(uses);
+        let mut outlets = BTreeSet::new();
+        let collected = self.collects.iter().flat_map(|it| &it.inputs);
+        let mut sources = self.wires.iter().map(|it| &it.from).chain(collected);
+        let uses = [
+            ("fan-out", sources.any(|outlet| !outlets.insert(outlet))),
+            ("collect", !self.collects.is_empty()),
+            ("workflow_name", any(|it| matches!(it.action, Action::Workflow { .. }))),
+            ("poll", any(|it| matches!(it.action, Action::Poll { .. }))),
+            ("host", self.host),
+            ("container", self.container.is_some() || any(|it| it.container.is_some())),
+            ("agent", any(|it| it.agent != AgentCommand::default())),
+            ("skip", any(|it| it.skip.is_some())),
+            ("token-limit", self.token_limit.is_some() || any(|it| it.token_limit.is_some())),
+            ("usage_command", any(|it| it.usage_command.is_some())),
+            ("prompt_step", any(|it| it.prompt_step.is_some())),
+            ("step.NAME.output", any(|it| it.outputs_read().next().is_some())),
+            ("repos", !self.repos.is_empty()),
+            ("repository", any(|it| it.repository.is_some())),
+        ];
+        uses.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// Every way out of a step, whether by a wire or into a collect.
+    pub(super) fn edges(&self) -> impl Iterator<Item = (&Outlet, &Target)> {
+        let collected =
+            self.collects.iter().flat_map(|it| it.inputs.iter().map(|input| (input, &it.to)));
+        self.wires.iter().map(|it| (&it.from, &it.to)).chain(collected)
+    }
+}
+
+impl Step {
+    /// Every step declares `timeout` and `token-limit`.
+    pub fn declares(&self, result: &str) -> bool {
+        self.results.iter().any(|it| it == result) || IMPLICIT_RESULTS.contains(&result)
+    }
+
+    /// The result of a command that ended well or badly. A marker beats the exit code.
+    pub fn result_for(&self, success: bool, marker: Option<&str>) -> String {
+        marker.unwrap_or(if success { self.good_result() } else { FAIL }).to_owned()
+    }
+
+    fn good_result(&self) -> &str {
+        let first = self.results.iter().find(|it| !is_failure(it));
+        first.filter(|_| !self.declares(SUCCESS)).map_or(SUCCESS, String::as_str)
+    }
+
+    /// `result` in this step's own words, so that a judging step may declare `[success, fail]`.
+    pub(super) fn own_word<'a>(&'a self, result: &'a str) -> &'a str {
+        let decision = Decision::parse(result).filter(|_| self.writes_decision);
+        match decision {
+            _ if self.declares(result) => result,
+            Some(Decision::Close) => self.good_result(),
+            Some(_) => FAIL,
+            None if self.writes_verdict && result == "pass" => self.good_result(),
+            None => result,
+        }
+    }
+
+    /// The steps whose output its prompt names, as `step.NAME.output`.
+    pub fn outputs_read(&self) -> impl Iterator<Item = &str> {
+        let variables = match &self.action {
+            Action::Agent { prompt } => Some(prompt.variables()),
+            _ => None,
+        };
+        variables.into_iter().flatten().filter_map(output_of)
+    }
+}
+
+/// `NAME`, given `step.NAME.output`.
+pub(super) fn output_of(path: &str) -> Option<&str> {
+    path.strip_prefix("step.")?.strip_suffix(".output")
+}
+
+impl Action {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Agent { .. } => "agent",
+            Self::Script { .. } => "script",
+            Self::Gate => "gate",
+            Self::Workflow { .. } => "workflow",
+            Self::Poll { .. } => "poll",
+        }
+    }
+}
+
+impl AgentCommand {
+    /// Fills what this leaves unsaid from `fallback`.
+    pub(super) fn or(mut self, fallback: &Self) -> Self {
+        if self.commands.is_empty() {
+            self.commands.clone_from(&fallback.commands);
+        }
+        self.args = self.args.or_else(|| fallback.args.clone());
+        self
+    }
+}
+
+impl Outlet {
+    pub(super) fn new(step: &str, result: &str) -> Self {
+        Self { step: step.to_owned(), result: result.to_owned() }
+    }
+}
+
+impl fmt::Display for Outlet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.step, self.result)
+    }
+}
+
+impl Target {
+    pub(super) fn named(name: &str) -> Self {
+        match name {
+            "done" => Self::Done,
+            "abort" => Self::Abort,
+            step => Self::Step(step.to_owned()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Step(name) => name,
+            Self::Done => "done",
+            Self::Abort => "abort",
+        }
+    }
+}
+
+impl CollectMode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::Any => "any",
+        }
+    }
+}

@@ -1,0 +1,371 @@
+//! Decides which step runs next. Pure state: the caller runs the steps and saves the engine.
+//!
+//! A branch of the flow carries its *trail*, the steps that led to it. Going to a step on the
+//! trail is a *return*: it waits until the branches that came from that step have ended, starts a
+//! new iteration, and voids the results collected since that step last ran.
+//!
+//! `max_iterations` bounds returns. A loop through a step with `max_attempts` is bounded by that
+//! step instead, so it uses none of them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::definition::{
+    Action, Collect, CollectMode, GIVE_UP, Outlet, Step, Target, Workflow, is_failure,
+};
+use super::graph::Graph;
+use crate::model::text::one_line;
+
+pub const MAX_LAUNCHES: u32 = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Next {
+    Run(Launch),
+    /// Nothing can start until a running launch is completed.
+    Wait,
+    End(End),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: u32,
+    pub step: String,
+    pub iteration: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Done,
+    Aborted { step: String, result: String },
+    IterationsSpent,
+    Broken(String),
+}
+
+/// Steps, each with the id of its launch.
+type Trail = BTreeMap<String, u32>;
+
+/// A branch of the flow, between two steps.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Branch {
+    trail: Trail,
+    iteration: u32,
+    /// The step and result that it left last.
+    from: Option<(String, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Waiting {
+    step: String,
+    branch: Branch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Running {
+    launch: Launch,
+    branch: Branch,
+    /// It was cut off, and is to be handed out again.
+    lost: bool,
+}
+
+/// What one collect has received.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Join {
+    /// By `step:result`.
+    arrived: BTreeMap<String, Branch>,
+    /// Something has arrived since it last fired.
+    has_news: bool,
+    /// The number of launches when it last fired.
+    fired_at: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Engine {
+    iteration: u32,
+    max_iterations: u32,
+    launches: u32,
+    waiting: Vec<Waiting>,
+    running: Vec<Running>,
+    /// One for each of the workflow's collects.
+    joins: Vec<Join>,
+    attempts: BTreeMap<String, u32>,
+    /// The trail by which each step was last reached. A return resumes it.
+    approaches: BTreeMap<String, Trail>,
+    reached_done: bool,
+    /// The first thing that went wrong.
+    failure: Option<End>,
+    halted: bool,
+}
+
+impl Branch {
+    fn merge(&mut self, other: &Self) {
+        for (step, &id) in &other.trail {
+            let known = self.trail.entry(step.clone()).or_default();
+            *known = id.max(*known);
+        }
+        self.iteration = self.iteration.max(other.iteration);
+        self.from.clone_from(&other.from);
+    }
+}
+
+impl Engine {
+    pub fn new(workflow: &Workflow, max_iterations: u32) -> Self {
+        let branch = Branch { iteration: 1, ..Branch::default() };
+        let entry = workflow.steps.first().map(|it| Waiting { step: it.name.clone(), branch });
+        Self {
+            iteration: 1,
+            max_iterations: max_iterations.max(1),
+            waiting: entry.into_iter().collect(),
+            joins: vec![Join::default(); workflow.collects.len()],
+            ..Self::default()
+        }
+    }
+
+    /// The iteration of the latest launch, from 1.
+    pub fn iteration(&self) -> u32 {
+        self.iteration
+    }
+
+    /// The last iteration allowed: the budget, plus the rounds that `max_attempts` paid for.
+    pub fn max_iterations(&self) -> u32 {
+        self.max_iterations
+    }
+
+    /// The step whose result led to a running launch.
+    pub fn previous_step(&self, launch_id: u32) -> Option<&str> {
+        let running = self.running.iter().find(|it| it.launch.id == launch_id)?;
+        running.branch.from.as_ref().map(|(step, _)| step.as_str())
+    }
+
+    /// Call again after `Run` for the launches that may run beside it.
+    pub fn next(&mut self, workflow: &Workflow) -> Next {
+        if let Some(running) = self.running.iter_mut().find(|it| it.lost) {
+            running.lost = false;
+            return Next::Run(running.launch.clone());
+        }
+        while !self.halted {
+            self.fire_complete_joins(workflow);
+            let Some(waiting) = self.take_startable() else { break };
+            if let Some(launch) = self.start(workflow, waiting) {
+                return Next::Run(launch);
+            }
+        }
+        if self.running.is_empty() { Next::End(self.end(workflow)) } else { Next::Wait }
+    }
+
+    /// Follows the wires of a launch's result. A launch that is not running is ignored.
+    pub fn complete(&mut self, workflow: &Workflow, launch_id: u32, result: &str) {
+        let Some(at) = self.running.iter().position(|it| it.launch.id == launch_id) else { return };
+        let Running { launch, branch, .. } = self.running.remove(at);
+        match workflow.step(&launch.step) {
+            Some(step) => self.leave(workflow, step, step.own_word(result), branch),
+            None => self.halt(step_is_gone(&launch.step)),
+        }
+    }
+
+    /// Like [`Self::complete`], for a step whose `skip` command held: it uses no attempt.
+    pub fn skip(&mut self, workflow: &Workflow, launch_id: u32, result: &str) {
+        let running = self.running.iter().find(|it| it.launch.id == launch_id);
+        if let Some(attempts) = running.and_then(|it| self.attempts.get_mut(&it.launch.step)) {
+            *attempts = attempts.saturating_sub(1);
+        }
+        self.complete(workflow, launch_id, result);
+    }
+
+    /// After a restart: launches that were running are handed out again, unchanged.
+    pub fn resume(&mut self) {
+        self.running.iter_mut().for_each(|it| it.lost = true);
+    }
+
+    /// After `Done`, goes back to `do`, or else to the first step that keeps its edits, as a new
+    /// iteration. False when there is no such step or no iteration left.
+    pub fn repair(&mut self, workflow: &Workflow) -> bool {
+        let edits = |step: &&Step| !step.discards_edits && !matches!(step.action, Action::Gate);
+        let Some(step) = workflow.step("do").or_else(|| workflow.steps.iter().find(edits)) else {
+            return false;
+        };
+        let is_idle = self.waiting.is_empty() && self.running.is_empty();
+        let is_done = is_idle && self.reached_done && self.failure.is_none();
+        if !is_done || self.iteration >= self.max_iterations {
+            return false;
+        }
+        self.iteration += 1;
+        self.reached_done = false;
+        let trail = self.approaches.get(&step.name).cloned().unwrap_or_default();
+        let branch = Branch { trail, iteration: self.iteration, from: None };
+        self.waiting.push(Waiting { step: step.name.clone(), branch });
+        true
+    }
+
+    /// Takes a branch that goes forward, or else the return that goes back the least far.
+    fn take_startable(&mut self) -> Option<Waiting> {
+        let startable = self.waiting.iter().enumerate().filter_map(|(at, waiting)| {
+            let returns_to = waiting.branch.trail.get(&waiting.step).copied();
+            let is_held = self.running.iter().any(|it| {
+                it.launch.step == waiting.step
+                    || (returns_to.is_some() && it.branch.trail.contains_key(&waiting.step))
+            });
+            (!is_held).then_some((returns_to.map(std::cmp::Reverse), at))
+        });
+        let (_, at) = startable.min()?;
+        Some(self.waiting.remove(at))
+    }
+
+    /// `None` when the step does not run after all.
+    fn start(&mut self, workflow: &Workflow, waiting: Waiting) -> Option<Launch> {
+        let Waiting { step: name, mut branch } = waiting;
+        let Some(step) = workflow.step(&name) else {
+            self.halt(step_is_gone(&name));
+            return None;
+        };
+        if self.launches >= MAX_LAUNCHES {
+            let reason = format!("it reached the cap of {MAX_LAUNCHES} steps, at `{name}`");
+            self.halt(End::Broken(reason));
+            return None;
+        }
+        self.launches += 1;
+        let attempts = self.attempts.entry(name.clone()).or_default();
+        *attempts += 1;
+        let gives_up = step.max_attempts.is_some_and(|most| *attempts > most);
+
+        if branch.trail.contains_key(&name) {
+            let approach = self.approaches.get(&name).cloned().unwrap_or_default();
+            if !gives_up && !self.begin_round(workflow, &mut branch, &approach) {
+                self.halt(End::IterationsSpent);
+                return None;
+            }
+            branch.trail = approach;
+        }
+        self.approaches.insert(name.clone(), branch.trail.clone());
+        branch.trail.insert(name.clone(), self.launches);
+        for join in &mut self.joins {
+            join.arrived.retain(|_, arrival| !arrival.trail.contains_key(&name));
+        }
+        if gives_up {
+            self.leave(workflow, step, GIVE_UP, branch);
+            return None;
+        }
+        let launch = Launch { id: self.launches, step: name, iteration: self.iteration };
+        self.running.push(Running { launch: launch.clone(), branch, lost: false });
+        Some(launch)
+    }
+
+    /// Counts a return as an iteration, once for all branches that return side by side.
+    fn begin_round(&mut self, workflow: &Workflow, branch: &mut Branch, approach: &Trail) -> bool {
+        branch.iteration += 1;
+        if branch.iteration <= self.iteration {
+            return true;
+        }
+        let in_loop = branch.trail.keys().filter(|name| !approach.contains_key(*name));
+        let has_own_bound = in_loop.filter_map(|name| workflow.step(name)).any(|step| {
+            let attempts = self.attempts.get(&step.name).copied().unwrap_or(0);
+            step.max_attempts.is_some_and(|most| attempts <= most)
+        });
+        if has_own_bound {
+            self.max_iterations = self.max_iterations.saturating_add(1);
+        } else if self.iteration >= self.max_iterations {
+            return false;
+        }
+        self.iteration += 1;
+        true
+    }
+
+    fn leave(&mut self, workflow: &Workflow, step: &Step, result: &str, mut branch: Branch) {
+        if !step.declares(result) && !is_failure(result) {
+            let (result, declared) = (one_line(result, 60), step.results.join(", "));
+            return self.halt(End::Broken(format!(
+                "step `{}` gave the result `{result}`, but declares only [{declared}]",
+                step.name
+            )));
+        }
+        let outlet = Outlet::new(&step.name, result);
+        branch.from = Some((step.name.clone(), result.to_owned()));
+        if !workflow.edges().any(|(from, _)| *from == outlet) {
+            return self.go_to(&Target::Abort, branch);
+        }
+        for wire in workflow.wires.iter().filter(|it| it.from == outlet) {
+            self.go_to(&wire.to, branch.clone());
+        }
+        for (at, collect) in workflow.collects.iter().enumerate() {
+            if collect.inputs.contains(&outlet) {
+                self.arrive(at, collect, &outlet, branch.clone());
+            }
+        }
+    }
+
+    fn arrive(&mut self, at: usize, collect: &Collect, outlet: &Outlet, branch: Branch) {
+        let Some(join) = self.joins.get_mut(at) else { return };
+        if collect.mode == CollectMode::All {
+            join.arrived.insert(outlet.to_string(), branch);
+            join.has_news = true;
+            return;
+        }
+        // `any` keeps the arrival that fired it, and lets the rest of that round go by.
+        let came_round = branch.trail.get(collect.to.name()).is_some_and(|&id| id > join.fired_at);
+        if join.arrived.is_empty() || came_round {
+            join.arrived = BTreeMap::from([(outlet.to_string(), branch.clone())]);
+            join.fired_at = self.launches;
+            self.go_to(&collect.to, branch);
+        }
+    }
+
+    /// Fires each `collect all` that has every input, unless a live branch may yet replace one.
+    fn fire_complete_joins(&mut self, workflow: &Workflow) {
+        for (at, collect) in workflow.collects.iter().enumerate() {
+            let is_full = |it: &&Join| it.has_news && it.arrived.len() == collect.inputs.len();
+            let Some(join) = self.joins.get(at).filter(is_full) else { continue };
+            let waiting = self.waiting.iter().map(|it| it.step.as_str());
+            let live = waiting.chain(self.running.iter().map(|it| it.launch.step.as_str()));
+            let ahead = Graph::forward(workflow).reach(live);
+            if collect.inputs.iter().any(|input| ahead.contains(input.step.as_str())) {
+                continue;
+            }
+            let mut joined = Branch::default();
+            join.arrived.values().for_each(|arrival| joined.merge(arrival));
+            self.joins[at].has_news = false;
+            self.go_to(&collect.to, joined);
+        }
+    }
+
+    fn go_to(&mut self, target: &Target, branch: Branch) {
+        match target {
+            Target::Done => self.reached_done = true,
+            Target::Abort => {
+                let (step, result) = branch.from.unwrap_or_default();
+                self.failure.get_or_insert(End::Aborted { step, result });
+            }
+            // Branches that wait for the same step go on as one.
+            Target::Step(step) => match self.waiting.iter_mut().find(|it| it.step == *step) {
+                Some(waiting) => waiting.branch.merge(&branch),
+                None => self.waiting.push(Waiting { step: step.clone(), branch }),
+            },
+        }
+    }
+
+    fn halt(&mut self, end: End) {
+        self.halted = true;
+        self.failure.get_or_insert(end);
+    }
+
+    fn end(&self, workflow: &Workflow) -> End {
+        if let Some(failure) = &self.failure {
+            return failure.clone();
+        }
+        if self.reached_done {
+            return End::Done;
+        }
+        let joins = workflow.collects.iter().zip(&self.joins).filter(|(_, join)| join.has_news);
+        let mut missing = joins.flat_map(|(collect, join)| {
+            let inputs = collect.inputs.iter().map(Outlet::to_string);
+            inputs.filter(|input| !join.arrived.contains_key(input))
+        });
+        End::Broken(match missing.next() {
+            Some(input) => format!("a `collect all` waits for `{input}`, which will never come"),
+            None => "no branch reached `done`".into(),
+        })
+    }
+}
+
+fn step_is_gone(name: &str) -> End {
+    End::Broken(format!("the workflow no longer has a step `{name}`"))
+}

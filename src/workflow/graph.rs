@@ -1,0 +1,34 @@
+//! Which steps lead to which.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::definition::Workflow;
+
+/// Names, each with those that it leads to.
+pub(super) struct Graph<'a>(BTreeMap<&'a str, BTreeSet<&'a str>>);
+
+impl<'a> Graph<'a> {
+    pub fn new(edges: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut graph = BTreeMap::<_, BTreeSet<_>>::new();
+        for (from, to) in edges {
+            graph.entry(from).or_default().insert(to);
+        }
+        Self(graph)
+    }
+
+    pub fn forward(workflow: &'a Workflow) -> Self {
+        Self::new(workflow.edges().map(|(from, to)| (from.step.as_str(), to.name())))
+    }
+
+    /// `starts`, and all that they lead to.
+    pub fn reach(&self, starts: impl IntoIterator<Item = &'a str>) -> BTreeSet<&'a str> {
+        let mut reached = BTreeSet::new();
+        let mut frontier: Vec<_> = starts.into_iter().collect();
+        while let Some(name) = frontier.pop() {
+            if reached.insert(name) {
+                frontier.extend(self.0.get(name).into_iter().flatten());
+            }
+        }
+        reached
+    }
+}

@@ -1,0 +1,282 @@
+//! Parses a file into what its author wrote, with a span on every part.
+
+use pest::Parser;
+use pest::error::{ErrorVariant, InputLocation};
+
+use super::diagnostic::{Reporter, either};
+use super::source::Span;
+
+#[derive(pest_derive::Parser)]
+#[grammar = "workflow/grammar.pest"]
+struct Grammar;
+
+type Pair<'a> = pest::iterators::Pair<'a, Rule>;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Word {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(super) enum Value {
+    /// A string, with its escapes resolved.
+    Text(String),
+    Number(String),
+    Name(String),
+    /// Dotted names, such as `step.write.output`.
+    Path(String),
+    Call(Word, Vec<Word>),
+    List(Vec<Word>),
+}
+
+#[derive(Debug)]
+pub(super) struct Field {
+    pub key: Word,
+    pub value: Value,
+    /// Where the value is.
+    pub span: Span,
+}
+
+/// `kind label { key = value … }`.
+#[derive(Debug, Default)]
+pub(super) struct Block {
+    pub kind: Word,
+    pub label: Option<Word>,
+    pub fields: Vec<Field>,
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Step {
+    pub name: Word,
+    /// The early dialect's `(agent)` or `(script)`.
+    pub declared_type: Option<Word>,
+    pub fields: Vec<Field>,
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Outlet {
+    pub step: Word,
+    pub result: Word,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Wire {
+    pub from: Outlet,
+    pub to: Word,
+    /// An obsolete `[NAME = output.key]` after the target.
+    pub mapping: Option<Span>,
+}
+
+/// `result -> target`, for every step that does not wire that result itself.
+#[derive(Debug)]
+pub(super) struct DefaultWire {
+    pub result: Word,
+    pub to: Word,
+}
+
+#[derive(Debug)]
+pub(super) struct Collect {
+    pub mode: Word,
+    pub inputs: Vec<Outlet>,
+    pub to: Word,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Workflow {
+    pub name: Word,
+    pub span: Span,
+    pub steps: Vec<Step>,
+    pub wires: Vec<Wire>,
+    pub default_wires: Vec<DefaultWire>,
+    pub collects: Vec<Collect>,
+    pub fields: Vec<Field>,
+    pub blocks: Vec<Block>,
+}
+
+impl Workflow {
+    /// The workflows that its steps name, each with the place of the name.
+    pub fn callees(&self) -> impl Iterator<Item = (&str, &Span)> {
+        let fields = self.steps.iter().flat_map(|step| &step.fields);
+        fields.filter(|it| it.key.text == "workflow_name").filter_map(|it| match &it.value {
+            Value::Text(name) | Value::Name(name) => Some((name.as_str(), &it.span)),
+            _ => None,
+        })
+    }
+}
+
+/// The workflows of a file, or none after a syntax error.
+pub(super) fn parse(reporter: &mut Reporter) -> Vec<Workflow> {
+    match Grammar::parse(Rule::file, &reporter.source.text) {
+        Ok(file) => {
+            let parts = file.flat_map(Pair::into_inner);
+            parts.filter(|it| it.as_rule() == Rule::workflow).map(workflow).collect()
+        }
+        Err(error) => {
+            explain(&error, reporter);
+            Vec::new()
+        }
+    }
+}
+
+fn span(pair: &Pair) -> Span {
+    pair.as_span().start()..pair.as_span().end()
+}
+
+fn word(pair: Pair) -> Word {
+    let text = match pair.as_str() {
+        quoted if pair.as_rule() == Rule::string => unescape(&quoted[1..quoted.len() - 1]),
+        bare => bare.to_owned(),
+    };
+    Word { text, span: span(&pair) }
+}
+
+fn children<'a>(pair: &Pair<'a>, rules: &'static [Rule]) -> impl Iterator<Item = Pair<'a>> {
+    pair.clone().into_inner().filter(|it| rules.contains(&it.as_rule()))
+}
+
+fn words(pair: &Pair) -> impl Iterator<Item = Word> {
+    children(pair, &[Rule::name, Rule::string, Rule::number, Rule::path]).map(word)
+}
+
+fn first_words<const N: usize>(pair: &Pair) -> [Word; N] {
+    let mut words = words(pair);
+    std::array::from_fn(|_| words.next().unwrap_or_default())
+}
+
+fn workflow(pair: Pair) -> Workflow {
+    let [name] = first_words(&pair);
+    let mut workflow = Workflow { name, span: span(&pair), ..Workflow::default() };
+    for item in pair.into_inner() {
+        match item.as_rule() {
+            Rule::step => workflow.steps.push(step(&item)),
+            Rule::wire => {
+                let [to] = first_words(&item);
+                let from = outlets(&item).pop().unwrap_or_default();
+                let mapping = children(&item, &[Rule::mapping]).next().map(|it| span(&it));
+                workflow.wires.push(Wire { from, to, mapping });
+            }
+            Rule::default_wire => {
+                let [result, to] = first_words(&item);
+                workflow.default_wires.push(DefaultWire { result, to });
+            }
+            Rule::collect => {
+                let [mode, to] = first_words(&item);
+                workflow.collects.push(Collect { mode, inputs: outlets(&item), to });
+            }
+            Rule::field => workflow.fields.extend(field(item)),
+            Rule::block => workflow.blocks.push(block(&item)),
+            _ => {}
+        }
+    }
+    workflow
+}
+
+fn step(pair: &Pair) -> Step {
+    let Block { kind: name, fields, blocks, .. } = block(pair);
+    let declared_type = children(pair, &[Rule::step_type]).find_map(|it| words(&it).next());
+    Step { name, declared_type, fields, blocks }
+}
+
+fn block(pair: &Pair) -> Block {
+    let mut words = words(pair);
+    Block {
+        kind: words.next().unwrap_or_default(),
+        label: words.next(),
+        fields: children(pair, &[Rule::field]).filter_map(field).collect(),
+        blocks: children(pair, &[Rule::inner_block]).map(|it| block(&it)).collect(),
+    }
+}
+
+fn outlets(pair: &Pair) -> Vec<Outlet> {
+    let pairs = children(pair, &[Rule::outlet]).map(|it| first_words(&it));
+    pairs.map(|[step, result]| Outlet { step, result }).collect()
+}
+
+fn field(pair: Pair) -> Option<Field> {
+    let [key] = first_words(&pair);
+    let pair = children(&pair, &[Rule::value]).next()?.into_inner().next()?;
+    let span = span(&pair);
+    let value = match pair.as_rule() {
+        Rule::list => Value::List(words(&pair).collect()),
+        Rule::call => Value::Call(words(&pair).next()?, words(&pair).skip(1).collect()),
+        Rule::string => Value::Text(word(pair).text),
+        Rule::number => Value::Number(word(pair).text),
+        Rule::path => Value::Path(word(pair).text),
+        _ => Value::Name(word(pair).text),
+    };
+    Some(Field { key, value, span })
+}
+
+fn unescape(quoted: &str) -> String {
+    let mut text = String::with_capacity(quoted.len());
+    let mut chars = quoted.chars();
+    while let Some(c) = chars.next() {
+        match (c == '\\').then(|| chars.next()).flatten() {
+            None => text.push(c),
+            Some('n') => text.push('\n'),
+            Some('t') => text.push('\t'),
+            Some(escaped @ ('"' | '\\')) => text.push(escaped),
+            Some(other) => text.extend(['\\', other]),
+        }
+    }
+    text
+}
+
+fn explain(error: &pest::error::Error<Rule>, reporter: &mut Reporter) {
+    let text = &reporter.source.text;
+    let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+    let mut expected = match &error.variant {
+        ErrorVariant::ParsingError { positives, .. } => {
+            positives.iter().filter_map(|&rule| describe(rule)).collect()
+        }
+        ErrorVariant::CustomError { .. } => Vec::new(),
+    };
+    expected.sort_unstable();
+    expected.dedup();
+    let expected = either(expected.into_iter().map(str::to_owned));
+
+    let rest = &text[at..];
+    let Some(found) = rest.split_whitespace().next() else {
+        let end = text.trim_end().len();
+        let message = format!("expected {expected}, but the file ends");
+        return reporter.error(&(end..end), message, "close every `{`, `[` and `(`");
+    };
+    let found = if rest.starts_with(found) { found } else { &rest[..0] };
+    let place = at..at + found.len();
+    if rest.starts_with('"') && Grammar::parse(Rule::string, rest).is_err() {
+        let hint = "add the closing `\"`, here or in an earlier string";
+        return reporter.error(&place, "this string never ends", hint);
+    }
+    let hint = match found.chars().next() {
+        Some('#' | '/') => "comments start with `//`",
+        Some('\'' | '“' | '`') => "strings take straight double quotes",
+        Some('0'..='9') => "numbers are whole, and a duration is quoted, as in \"10m\"",
+        Some(';' | ',') => "keys, steps and wires need no separator",
+        _ if text[..at].ends_with('"') => "inside a string, write a quote as `\\\"`",
+        _ if expected.contains("`workflow`") => "a file holds `workflow NAME { … }` blocks",
+        _ => "a step is `step NAME { key = value }`, and a wire is `STEP:RESULT -> TARGET`",
+    };
+    reporter.error(&place, format!("expected {expected}, found `{found}`"), hint);
+}
+
+fn describe(rule: Rule) -> Option<&'static str> {
+    Some(match rule {
+        Rule::file | Rule::workflow | Rule::workflow_word => "`workflow`",
+        Rule::step | Rule::step_word => "`step`",
+        Rule::name | Rule::outlet | Rule::field | Rule::inner_block => "a name",
+        Rule::value | Rule::number | Rule::path => "a value",
+        Rule::string => "a string",
+        Rule::open_brace => "`{`",
+        Rule::close_brace => "`}`",
+        Rule::open_paren | Rule::step_type => "`(`",
+        Rule::close_paren => "`)`",
+        Rule::close_bracket => "`]`",
+        Rule::colon => "`:`",
+        Rule::equals => "`=`",
+        Rule::arrow => "`->`",
+        _ => return None,
+    })
+}

@@ -1,0 +1,150 @@
+//! Prompt templates: variables, commands, files, filters and optional sections.
+
+mod parse;
+mod shell;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+
+pub(super) use parse::Remark;
+
+use super::diagnostic::Severity;
+use crate::model::text::head_and_tail;
+use crate::model::{Error, Result};
+
+/// What a template can draw on.
+#[async_trait]
+pub trait Scope: Send {
+    fn variable(&self, name: &str) -> Option<String>;
+    /// What `sh -c command` prints.
+    async fn shell(&mut self, command: &str) -> Result<String>;
+    async fn file(&mut self, path: &str) -> Result<String>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Template {
+    parts: Vec<Part>,
+    variables: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+enum Part {
+    Text(String),
+    Insert(Insert, Vec<Filter>),
+    /// When the variable is missing or blank, rendering goes on at the part `end`.
+    Section {
+        variable: String,
+        end: usize,
+    },
+}
+
+#[derive(Clone, Debug)]
+enum Insert {
+    Variable(String),
+    Shell(String),
+    File(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Filter {
+    Truncate(usize),
+    Data,
+}
+
+impl Template {
+    /// Parses a template that comes from no workflow file.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (template, remarks) = Self::parse_with_remarks(text);
+        match remarks.into_iter().find(|it| it.severity == Severity::Error) {
+            Some(fault) => Err(Error::usage(fault.message).hint(fault.hint)),
+            None => Ok(template),
+        }
+    }
+
+    pub(super) fn parse_with_remarks(text: &str) -> (Self, Vec<Remark>) {
+        let (parts, remarks) = parse::parse(text);
+        let mut variables = BTreeSet::new();
+        for part in &parts {
+            match part {
+                Part::Text(_) => {}
+                Part::Section { variable, .. } | Part::Insert(Insert::Variable(variable), _) => {
+                    variables.insert(variable.clone());
+                }
+                Part::Insert(Insert::Shell(text) | Insert::File(text), _) => {
+                    variables.extend(shell::variables(text).map(str::to_owned));
+                }
+            }
+        }
+        (Self { parts, variables }, remarks)
+    }
+
+    /// Whether rendering may ask for `variable`, so that a costly one can be left uncomputed.
+    pub fn uses(&self, variable: &str) -> bool {
+        self.variables.contains(variable)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().map(String::as_str)
+    }
+
+    /// Inserted text is never expanded again.
+    pub async fn render(&self, scope: &mut dyn Scope) -> Result<String> {
+        let mut output = String::new();
+        let mut at = 0;
+        while let Some(part) = self.parts.get(at) {
+            at += 1;
+            match part {
+                Part::Text(text) => output.push_str(text),
+                Part::Insert(insert, filters) => {
+                    let text = insert.fetch(scope).await?;
+                    output.push_str(&filters.iter().fold(text, |text, it| it.apply(&text)));
+                }
+                Part::Section { variable, end } => {
+                    if scope.variable(variable).is_none_or(|value| value.trim().is_empty()) {
+                        at = *end;
+                    }
+                }
+            }
+        }
+        Ok(output)
+    }
+}
+
+impl Insert {
+    async fn fetch(&self, scope: &mut dyn Scope) -> Result<String> {
+        match self {
+            Self::Variable(name) => required(scope, name),
+            Self::Shell(command) => {
+                let command = shell::command(command, scope);
+                Ok(scope.shell(&command).await?.trim_end_matches('\n').to_owned())
+            }
+            Self::File(path) => {
+                let path = shell::path(path, scope)?;
+                scope.file(&path).await
+            }
+        }
+    }
+}
+
+fn required(scope: &dyn Scope, name: &str) -> Result<String> {
+    scope.variable(name).ok_or_else(|| {
+        Error::usage(format!("the prompt uses `${name}`, which is not set")).hint(format!(
+            "set it in an earlier step's output, or wrap its use in `{{{{? ${name} }}}} … {{{{/}}}}`"
+        ))
+    })
+}
+
+impl Filter {
+    fn apply(self, text: &str) -> String {
+        match self {
+            Self::Truncate(most) => head_and_tail(text, most).into_owned(),
+            Self::Data => {
+                // The text can't close a fence that is longer than any of its own.
+                let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+                let fence = "`".repeat(longest.max(3) + 1);
+                format!("{fence}data\n{}\n{fence}", text.trim_end_matches('\n'))
+            }
+        }
+    }
+}

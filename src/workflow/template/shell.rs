@@ -1,0 +1,102 @@
+//! Puts the values of bare `$name`s into commands and paths.
+
+use super::{Scope, required};
+use crate::model::Result;
+
+enum Piece<'a> {
+    Text(&'a str),
+    Variable(&'a str),
+}
+
+fn pieces(mut rest: &str) -> impl Iterator<Item = Piece<'_>> {
+    std::iter::from_fn(move || {
+        let (piece, length) = match rest.strip_prefix('$') {
+            None if rest.is_empty() => return None,
+            None => {
+                let length = rest.find('$').unwrap_or(rest.len());
+                (Piece::Text(&rest[..length]), length)
+            }
+            Some(after) if after.starts_with('$') => (Piece::Text("$"), 2),
+            Some(after) => {
+                let end = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                match &after[..end.unwrap_or(after.len())] {
+                    "" => (Piece::Text("$"), 1),
+                    name => (Piece::Variable(name), name.len() + 1),
+                }
+            }
+        };
+        rest = &rest[length..];
+        Some(piece)
+    })
+}
+
+pub(super) fn variables(text: &str) -> impl Iterator<Item = &str> {
+    pieces(text).filter_map(|piece| match piece {
+        Piece::Variable(name) => Some(name),
+        Piece::Text(_) => None,
+    })
+}
+
+pub(super) fn path(text: &str, scope: &dyn Scope) -> Result<String> {
+    let fill = |piece| match piece {
+        Piece::Text(text) => Ok(text.to_owned()),
+        Piece::Variable(name) => required(scope, name),
+    };
+    pieces(text).map(fill).collect()
+}
+
+/// Values are assigned to shell variables ahead of the command, so the shell never reads one as
+/// code, wherever it stands. A name that the scope lacks, such as `$HOME`, is left to the shell.
+pub(super) fn command(text: &str, scope: &dyn Scope) -> String {
+    let (mut assignments, mut command) = (String::new(), String::new());
+    let mut quoting = Quoting::default();
+    for (number, piece) in pieces(text).enumerate() {
+        let written = match piece {
+            Piece::Text(text) => text.to_owned(),
+            Piece::Variable(name) => match scope.variable(name).filter(|_| !quoting.escaped) {
+                None => format!("${name}"),
+                Some(value) => {
+                    let value = value.replace('\0', "").replace('\'', r"'\''");
+                    assignments.push_str(&format!("cloche_{number}='{value}'; "));
+                    match quoting.open.last() {
+                        Some('"') => format!("${{cloche_{number}}}"),
+                        Some('\'') => format!("'\"${{cloche_{number}}}\"'"),
+                        _ => format!("\"${{cloche_{number}}}\""),
+                    }
+                }
+            },
+        };
+        written.chars().for_each(|c| quoting.read(c));
+        command.push_str(&written);
+    }
+    assignments + &command
+}
+
+/// Follows a command's quotes, so that a value stays one word.
+#[derive(Default)]
+struct Quoting {
+    open: Vec<char>,
+    escaped: bool,
+    after_dollar: bool,
+}
+
+impl Quoting {
+    fn read(&mut self, c: char) {
+        let after_dollar = std::mem::take(&mut self.after_dollar);
+        if std::mem::take(&mut self.escaped) {
+            return;
+        }
+        match (self.open.last(), c) {
+            (Some('\''), '\'') | (Some('"'), '"') | (Some('`'), '`') | (Some('('), ')') => {
+                self.open.pop();
+            }
+            (Some('\''), _) => {}
+            (_, '\\') => self.escaped = true,
+            (_, '$') => self.after_dollar = true,
+            (Some('"'), '(') if after_dollar => self.open.push(c),
+            (Some('"'), '\'' | '(') => {}
+            (_, '\'' | '"' | '`' | '(') => self.open.push(c),
+            _ => {}
+        }
+    }
+}
