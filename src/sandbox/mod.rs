@@ -1,4 +1,23 @@
 //! Where commands run.
+//!
+//! A sandbox's job is to start the relay (`relay/`) in isolation and hand over its stdio. From there
+//! on, all sandboxes share one [`Session`].
+
+mod bubblewrap;
+mod child;
+mod choice;
+mod docker;
+mod environment;
+mod link;
+mod local;
+mod orphans;
+mod session;
+mod support;
+mod toolchains;
+mod trial;
+mod tunnels;
+#[path = "relay/wire.rs"]
+mod wire;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,9 +26,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::SandboxKind;
+pub use self::choice::{connect, connect_with};
+pub use self::environment::HostEnv;
+pub use self::session::Session;
+use crate::config::{SandboxConfig, SandboxKind};
 use crate::gateway::Egress;
-use crate::model::Result;
+use crate::model::{Error, Events, Result};
+
+/// Who commands are when cloche runs as root: ids that no person's account has.
+const STAND_IN_FOR_ROOT: (u32, u32) = (65532, 65532);
 
 /// A way of running commands: Docker, bubblewrap or `local`.
 #[async_trait]
@@ -23,6 +48,12 @@ pub trait Sandbox: Send + Sync {
     /// Where commands find a mounted path.
     fn inside(&self, mount: &Mount) -> PathBuf;
 
+    /// The user and group that must own what the host writes in a [`Spec`]'s folders, when commands
+    /// could not change it otherwise.
+    fn owner(&self) -> Option<(u32, u32)> {
+        None
+    }
+
     async fn start(&self, spec: &Spec) -> Result<Session>;
 
     /// Ends what earlier processes left running for this repository, and says how many there were.
@@ -31,6 +62,28 @@ pub trait Sandbox: Send + Sync {
 
     /// Waits until every dropped session is gone.
     async fn settle(&self);
+}
+
+/// The repository that a sandbox serves.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub repo_root: PathBuf,
+    /// The common git directory.
+    pub git_dir: PathBuf,
+    /// cloche's cache for all repositories. Workspaces are below it.
+    pub cache_dir: PathBuf,
+    /// A short, stable id of this repository, fit for a label and an image's tag.
+    pub owner: String,
+}
+
+/// What a sandbox is made from.
+struct Setting<'a> {
+    config: &'a SandboxConfig,
+    site: &'a Site,
+    host: &'a HostEnv,
+    events: &'a Events,
+    /// The variables of `sandbox.env`.
+    passed: environment::Variables,
 }
 
 /// The host folders that a session works in. All exist, and are writable.
@@ -43,40 +96,32 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
 }
 
+impl Spec {
+    /// The same with real paths, which is what engines mount and what git compares.
+    fn resolved(&self) -> Result<Self> {
+        let real =
+            |path: &Path| path.canonicalize().map_err(|cause| Error::io("find", path, &cause));
+        let mount = |Mount { host, name }: &Mount| {
+            if Path::new(name).file_name() != Some(name.as_ref()) {
+                return Err(Error::usage(format!("{name:?} cannot be the name of a mount")));
+            }
+            Ok(Mount { host: real(host)?, name: name.clone() })
+        };
+        Ok(Self {
+            workspace: real(&self.workspace)?,
+            home: real(&self.home)?,
+            exchange: real(&self.exchange)?,
+            mounts: self.mounts.iter().map(mount).collect::<Result<_>>()?,
+        })
+    }
+}
+
 /// A host file or folder that commands can read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub host: PathBuf,
     /// One path component.
     pub name: String,
-}
-
-/// A started sandbox. Dropping it ends it.
-pub struct Session {}
-
-impl Session {
-    /// The workspace, as commands see it.
-    pub fn workspace(&self) -> &Path {
-        Path::new("")
-    }
-
-    pub fn home(&self) -> &Path {
-        Path::new("")
-    }
-
-    pub fn exchange(&self) -> &Path {
-        Path::new("")
-    }
-
-    /// The port, on the sandbox's loopback, that leads to a command's `egress`.
-    pub fn gateway_port(&self) -> u16 {
-        0
-    }
-
-    /// Runs a command in the workspace root. On return, every process that it started has ended.
-    pub async fn exec(&mut self, _command: Command, _output: &mut dyn Output) -> Result<Exit> {
-        Err(crate::model::Error::unusable("no sandbox is built in"))
-    }
 }
 
 #[derive(Clone, Default)]
@@ -86,7 +131,7 @@ pub struct Command {
     pub env: Vec<(String, String)>,
     pub stdin: Vec<u8>,
     pub limits: Limits,
-    /// With this the proxy variables are set. Without it, the gateway's port refuses connections.
+    /// With this the proxy variables are set. Without it, the gateway's port hangs up at once.
     pub egress: Option<Arc<dyn Egress>>,
 }
 

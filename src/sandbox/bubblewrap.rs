@@ -1,0 +1,220 @@
+//! Commands in namespaces of their own, with the host's tools and none of its data.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use async_trait::async_trait;
+use rustix::process::{getegid, geteuid};
+
+use super::environment::Variables;
+use super::link::Endings;
+use super::orphans::Marks;
+use super::session::{Places, inside};
+use super::toolchains::Toolchains;
+use super::{Mount, STAND_IN_FOR_ROOT, Sandbox, Session, Setting, Spec, child, support};
+use crate::config::SandboxKind;
+use crate::model::{Error, Result};
+
+/// All that is shown of the system. `/run`, `/var` and `/tmp`, where sockets live, are not.
+const SYSTEM: [&str; 14] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/opt",
+    "/snap",
+    "/nix/store",
+    "/gnu/store",
+    "/home/linuxbrew/.linuxbrew",
+    "/sys/devices/system/cpu",
+];
+
+/// Folders that are never shown whole, even when they are on PATH.
+const SHARED: [&str; 7] = ["/tmp", "/var/tmp", "/run", "/var/run", "/var", "/dev", "/proc"];
+
+/// The relay is init, which commands can neither kill nor outlive. `--unshare-all` only tries for
+/// a user namespace; naming it makes it a must.
+const ISOLATION: &str = "--unshare-all --unshare-user --as-pid-1 --die-with-parent --new-session \
+    --cap-drop ALL --hostname cloche --proc /proc --dev /dev --tmpfs /tmp --tmpfs /var/tmp";
+
+pub struct Bubblewrap {
+    program: PathBuf,
+    /// What is the same for every session.
+    arguments: Arguments,
+    variables: Variables,
+    tools: String,
+    marks: Marks,
+    endings: Endings,
+}
+
+impl Bubblewrap {
+    pub async fn connect(setting: &Setting<'_>) -> Result<Self> {
+        let program = which::which_in("bwrap", setting.host.get("PATH"), "/").map_err(|_| {
+            Error::unusable("bubblewrap is not installed: there is no `bwrap` on PATH")
+                .hint("install the `bubblewrap` package (Linux only)")
+        })?;
+        let toolchains = Toolchains::find(setting.host);
+        let bubblewrap = Self {
+            program,
+            arguments: common_arguments(setting, &toolchains)?,
+            tools: toolchains.fingerprint(),
+            variables: [toolchains.variables, setting.passed.clone()].concat(),
+            marks: Marks::new(&setting.site.owner),
+            endings: Endings::new(),
+        };
+        let trial = super::trial::run(&bubblewrap, setting.site, ":", "put a POSIX shell on PATH");
+        trial.await.map_err(|error| {
+            let error = error.context("bubblewrap does not work here");
+            if !error.hints.is_empty() {
+                return error;
+            }
+            error.hint(
+                "it needs unprivileged user namespaces, which most containers forbid: see the \
+                 sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns",
+            )
+        })?;
+        Ok(bubblewrap)
+    }
+}
+
+#[async_trait]
+impl Sandbox for Bubblewrap {
+    fn kind(&self) -> SandboxKind {
+        SandboxKind::Bubblewrap
+    }
+
+    fn identity(&self) -> String {
+        format!("bubblewrap:{}", self.tools)
+    }
+
+    fn inside(&self, mount: &Mount) -> PathBuf {
+        Path::new(inside::MOUNTS).join(&mount.name)
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Session> {
+        let spec = spec.resolved()?;
+        let mut arguments = self.arguments.clone();
+        arguments.add("--bind", [&spec.workspace, Path::new(inside::WORKSPACE)]);
+        arguments.add("--bind", [&spec.home, Path::new(inside::HOME)]);
+        arguments.add("--bind", [&spec.exchange, Path::new(inside::EXCHANGE)]);
+        for mount in &spec.mounts {
+            arguments.add("--ro-bind", [&mount.host, &self.inside(mount)]);
+        }
+        let mut command = Command::new(&self.program);
+        command.args(arguments.0).current_dir("/");
+        command.args(["--remount-ro", "/", "--chdir", inside::WORKSPACE, inside::RELAY]);
+        let link = child::launch(command, self.marks.next(), &self.endings).await?;
+        Session::open(link, Places::isolated(), &self.variables).await
+    }
+
+    async fn sweep(&self) -> Result<usize> {
+        self.marks.sweep().await
+    }
+
+    async fn settle(&self) {
+        self.endings.settle().await;
+    }
+}
+
+#[derive(Clone)]
+struct Arguments(Vec<OsString>);
+
+impl Arguments {
+    fn add<const N: usize>(&mut self, option: &str, paths: [&Path; N]) {
+        self.0.push(option.into());
+        self.0.extend(paths.map(OsString::from));
+    }
+}
+
+fn common_arguments(setting: &Setting<'_>, toolchains: &Toolchains) -> Result<Arguments> {
+    let is_root = geteuid().is_root();
+    let (uid, gid) =
+        if is_root { STAND_IN_FOR_ROOT } else { (geteuid().as_raw(), getegid().as_raw()) };
+    let options = format!("{ISOLATION} --uid {uid} --gid {gid}");
+    let mut arguments = Arguments(options.split_whitespace().map(OsString::from).collect());
+
+    show_host(&mut arguments, setting, toolchains);
+    if is_root {
+        // Whatever they are called inside, commands own root's files, and could read these.
+        hide_private(&mut arguments, Path::new("/etc"));
+    }
+    if let Ok(passwd) = fs::read_to_string("/etc/passwd") {
+        let accounts = support::folder(setting.site)?.join(format!("passwd-{uid}-{gid}"));
+        support::install_accounts(&accounts, &passwd, (uid, gid))?;
+        arguments.add("--ro-bind", [&accounts, Path::new("/etc/passwd")]);
+    }
+    let relay = support::NATIVE_RELAY.install(setting.site)?;
+    arguments.add("--ro-bind", [&relay, Path::new(inside::RELAY)]);
+    Ok(arguments)
+}
+
+/// Shows the system and the toolchains, and covers what of the user's lies inside them.
+fn show_host(arguments: &mut Arguments, setting: &Setting<'_>, toolchains: &Toolchains) {
+    let real = |path: &Path| path.canonicalize().ok();
+    let site = setting.site;
+    let project: Vec<_> = [&site.repo_root, &site.git_dir, &site.cache_dir]
+        .iter()
+        .filter_map(|it| real(it))
+        .collect();
+    let home = setting.host.path("HOME").and_then(|home| real(&home));
+
+    let may_show = |source: &Path| {
+        let mut too_wide = SHARED.iter().map(Path::new).chain(home.as_deref());
+        !too_wide.any(|folder| folder.starts_with(source))
+            && !project.iter().any(|folder| source.starts_with(folder))
+    };
+    let tools =
+        toolchains.folders().into_iter().filter_map(|folder| Some((real(&folder)?, folder)));
+    let system = SYSTEM.iter().filter_map(|folder| Some((real(folder.as_ref())?, folder.into())));
+    // Each is a place inside, and what to show there; `None` covers it.
+    let mut layers: Vec<(PathBuf, Option<PathBuf>)> = system
+        .chain(tools.filter(|(source, _)| may_show(source)))
+        .flat_map(|(source, place)| [(source.clone(), Some(source.clone())), (place, Some(source))])
+        .collect();
+    let covers: Vec<_> = layers
+        .iter()
+        .flat_map(|(place, source)| {
+            project.iter().chain(&home).filter_map(move |hidden| {
+                let below = hidden.strip_prefix(source.as_ref()?).ok()?;
+                (below != Path::new("")).then(|| (place.join(below), None))
+            })
+        })
+        .collect();
+    layers.extend(covers);
+    // Outer folders sort first, so that each layer lies on top of those around it.
+    layers.sort();
+
+    let mut applied: Vec<(PathBuf, bool)> = Vec::new();
+    for (place, source) in layers {
+        let around = applied.iter().rfind(|(outer, _)| place.starts_with(outer));
+        if around.is_some_and(|(_, shown)| *shown) == source.is_some() {
+            continue;
+        }
+        match &source {
+            Some(source) => arguments.add("--ro-bind-try", [source, &place]),
+            None => arguments.add("--tmpfs", [&place]),
+        }
+        applied.push((place, source.is_some()));
+    }
+}
+
+/// Covers what other users may not read below `folder`.
+fn hide_private(arguments: &mut Arguments, folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Ok(metadata) = entry.metadata() else { continue };
+        let is_private = metadata.permissions().mode() & 0o004 == 0;
+        match (is_private, metadata.is_dir()) {
+            (true, true) => arguments.add("--tmpfs", [&entry.path()]),
+            (true, false) => arguments.add("--ro-bind", [Path::new("/dev/null"), &entry.path()]),
+            (false, true) => hide_private(arguments, &entry.path()),
+            (false, false) => {}
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A relay that is a child of this process, directly or through bubblewrap.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
+use super::orphans;
+use crate::model::{Error, Result};
+
+/// How long a relay gets to end its processes and itself, before we do it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub async fn launch(
+    command: std::process::Command,
+    mark: String,
+    endings: &Endings,
+) -> Result<Link> {
+    let program = PathBuf::from(command.get_program());
+    try_launch(command, mark, endings).await.map_err(|cause| {
+        let error = Error::io("start", &program, &cause);
+        match cause.kind() {
+            io::ErrorKind::PermissionDenied => {
+                error.hint("if that disk is mounted `noexec`, point XDG_CACHE_HOME at another")
+            }
+            _ => error,
+        }
+    })
+}
+
+async fn try_launch(
+    mut command: std::process::Command,
+    mark: String,
+    endings: &Endings,
+) -> io::Result<Link> {
+    // A socket, unlike a pipe, cannot be opened again through /proc.
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    command
+        .arg0(format!("{}={mark}", orphans::VARIABLE))
+        .env_clear()
+        .env(orphans::VARIABLE, &mark)
+        .stdin(OwnedFd::from(theirs.try_clone()?))
+        .stdout(OwnedFd::from(theirs))
+        .stderr(Stdio::piped())
+        // Ctrl-C must reach cloche alone, which then stops commands in good order.
+        .process_group(0);
+
+    // bubblewrap dies with the *thread* that started it, so that thread has to be the session's own.
+    let (spawned, child) = oneshot::channel();
+    let (parent_thread, released) = oneshot::channel::<()>();
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::Builder::new().name("sandbox".into()).spawn(move || {
+        let entered = runtime.enter();
+        let _ = spawned.send(spawn(command.into()));
+        drop(entered);
+        let _ = released.blocking_recv();
+    })?;
+    let child = child.await.map_err(io::Error::other)??;
+
+    let keeper = Keeper::new(endings, async move {
+        let last_words = take_down(child, mark).await;
+        drop(parent_thread);
+        last_words
+    });
+    let (reader, writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
+    Ok(Link::new(reader, writer, keeper))
+}
+
+fn spawn(mut command: Command) -> io::Result<Child> {
+    // A child that another thread forked while the relay was being written holds it until its exec.
+    for _ in 0..200 {
+        match command.spawn() {
+            Err(cause) if cause.kind() == io::ErrorKind::ExecutableFileBusy => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
+    }
+    command.spawn()
+}
+
+/// The link is closed by now, which tells the relay to go.
+async fn take_down(mut child: Child, mark: String) -> String {
+    let status = timeout(PATIENCE, child.wait()).await.ok().and_then(io::Result::ok);
+    if status.is_some_and(|status| status.success()) {
+        return String::new();
+    }
+    // What cannot be ended here is reported by the next sweep.
+    let _ = orphans::end(move |found| found == mark).await;
+    let _ = child.kill().await;
+
+    let mut words = Vec::new();
+    if let Some(stderr) = child.stderr.take() {
+        let _ =
+            timeout(PATIENCE, stderr.take(MOST_LAST_WORDS as u64).read_to_end(&mut words)).await;
+    }
+    match status {
+        Some(status) if words.is_empty() => status.to_string(),
+        _ => String::from_utf8_lossy(&words).into_owned(),
+    }
+}

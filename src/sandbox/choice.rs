@@ -1,0 +1,110 @@
+//! Choosing a sandbox, and saying what it cannot do.
+
+use std::sync::Arc;
+
+use super::bubblewrap::Bubblewrap;
+use super::docker::{Container, DOCKERFILE, Engine, Source};
+use super::local::Local;
+use super::{HostEnv, Sandbox, Setting, Site};
+use crate::config::{SandboxConfig, SandboxKind};
+use crate::model::{Error, Events, Result};
+
+/// Gives the configured sandbox, once it is known to run commands.
+pub async fn connect(
+    config: &SandboxConfig,
+    site: &Site,
+    events: &Events,
+) -> Result<Arc<dyn Sandbox>> {
+    connect_with(config, site, &HostEnv::current(), events).await
+}
+
+/// As [`connect`], for a user whose variables are not this process's.
+pub async fn connect_with(
+    config: &SandboxConfig,
+    site: &Site,
+    host: &HostEnv,
+    events: &Events,
+) -> Result<Arc<dyn Sandbox>> {
+    let setting = Setting { config, site, host, events, passed: host.passed(&config.env, events)? };
+    match config.kind {
+        SandboxKind::Auto => best(&setting).await,
+        SandboxKind::Docker => {
+            let engine = Engine::find(host).await?;
+            let source = Source::of(&setting).ok_or_else(no_image)?;
+            Ok(Arc::new(Container::connect(engine, &source, &setting).await?))
+        }
+        SandboxKind::Bubblewrap => {
+            let sandbox = Bubblewrap::connect(&setting).await?;
+            warn_of_container_settings("bubblewrap", &setting);
+            Ok(Arc::new(sandbox))
+        }
+        SandboxKind::Local => {
+            let sandbox = Local::connect(&setting).await?;
+            warn_of_container_settings("local", &setting);
+            if !config.network_allow.is_empty() {
+                events.warn(
+                    "the local sandbox cannot enforce `sandbox.network_allow`: \
+                     a command that ignores the proxy variables reaches any host",
+                );
+            }
+            Ok(Arc::new(sandbox))
+        }
+    }
+}
+
+async fn best(setting: &Setting<'_>) -> Result<Arc<dyn Sandbox>> {
+    let source = Source::of(setting);
+    let no_container = match &source {
+        None => no_image(),
+        Some(source) => match Engine::find(setting.host).await {
+            // From here on a fault is the user's to mend, and no reason to settle for less.
+            Ok(engine) => {
+                let name = engine.name();
+                let sandbox = Container::connect(engine, source, setting).await?;
+                setting.events.info(format!("sandbox: {name}, with {source}"));
+                return Ok(Arc::new(sandbox));
+            }
+            Err(error) => error,
+        },
+    };
+    match Bubblewrap::connect(setting).await {
+        Ok(sandbox) => {
+            let choice = format!("sandbox: bubblewrap, because {no_container}");
+            if source.is_some() {
+                setting.events.warn(choice)
+            } else {
+                setting.events.info(choice)
+            }
+            warn_of_container_settings("bubblewrap", setting);
+            Ok(Arc::new(sandbox))
+        }
+        Err(no_bubblewrap) => {
+            let problem = format!("no sandbox can be used: {no_container}; and {no_bubblewrap}");
+            let hints = [no_container.hints, no_bubblewrap.hints].concat();
+            Err(Error { hints, ..Error::unusable(problem) }
+                .hint("or pass `--sandbox local` to run commands as yourself, with no isolation"))
+        }
+    }
+}
+
+fn no_image() -> Error {
+    Error::unusable("no container image is configured")
+        .hint(format!("set `sandbox.image`, or write {DOCKERFILE} (`cloche init` does)"))
+}
+
+fn warn_of_container_settings(sandbox: &str, Setting { config, site, events, .. }: &Setting<'_>) {
+    let settings = [
+        ("`sandbox.image`", config.image.is_some()),
+        ("`sandbox.memory`", config.memory.is_some()),
+        ("`sandbox.cpus`", config.cpus.is_some()),
+        ("`sandbox.pids`", config.pids.is_some()),
+    ];
+    let unmet: Vec<_> = settings.into_iter().filter_map(|(key, set)| set.then_some(key)).collect();
+    if !unmet.is_empty() {
+        let unmet = unmet.join(", ");
+        events.warn(format!("the {sandbox} sandbox cannot honour {unmet}: only a container can"));
+    }
+    if site.repo_root.join(DOCKERFILE).exists() {
+        events.info(format!("the {sandbox} sandbox uses this machine's tools, not {DOCKERFILE}"));
+    }
+}

@@ -1,0 +1,154 @@
+//! Finding the container engine as the `docker` command does, and learning what it is like.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bollard::errors::Error as EngineError;
+use bollard::models::SystemInfo;
+use bollard::{API_DEFAULT_VERSION, Docker};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::model::{Error, Result, text};
+use crate::sandbox::HostEnv;
+
+const ANSWER_DEADLINE: Duration = Duration::from_secs(20);
+
+/// For the start of any answer; a build may have much to upload first.
+const REQUEST_SECONDS: u64 = 600;
+
+pub struct Engine {
+    pub client: Docker,
+    pub info: SystemInfo,
+    pub is_podman: bool,
+}
+
+impl Engine {
+    pub async fn find(host: &HostEnv) -> Result<Self> {
+        if let Some(socket) = chosen_socket(host)? {
+            return Self::at(&socket.path).await.map_err(|error| error.context(socket.chosen_by));
+        }
+        let mut first_failure = None;
+        for socket in usual_sockets(host).iter().filter(|socket| socket.exists()) {
+            match Self::at(socket).await {
+                Ok(engine) => return Ok(engine),
+                Err(error) => first_failure = first_failure.or(Some(error)),
+            }
+        }
+        Err(first_failure.unwrap_or_else(|| {
+            Error::unusable("no Docker or Podman engine is running")
+                .hint("start Docker, or Podman's socket: `systemctl --user start podman.socket`")
+        }))
+    }
+
+    async fn at(socket: &Path) -> Result<Self> {
+        let address = socket.to_string_lossy();
+        let greeting = async {
+            let client = Docker::connect_with_unix(&address, REQUEST_SECONDS, API_DEFAULT_VERSION)?;
+            let (version, info) = tokio::try_join!(client.version(), client.info())?;
+            let is_podman =
+                version.components.iter().flatten().any(|it| it.name.contains("Podman"));
+            Ok(Self { client, info, is_podman })
+        };
+        let cause = match timeout(ANSWER_DEADLINE, greeting).await {
+            Ok(Ok(engine)) => return Ok(engine),
+            Ok(Err(EngineError::SocketNotFoundError(_))) => "there is no such socket".to_owned(),
+            Ok(Err(error)) => reason(&error),
+            Err(_) => format!("no answer within {} s", ANSWER_DEADLINE.as_secs()),
+        };
+        let hint = if cause.contains("Permission denied") {
+            "join the `docker` group, or use a rootless engine"
+        } else {
+            "start Docker or Podman, and check that `docker version` works"
+        };
+        Err(Error::unusable(format!("cannot reach the container engine at {address}: {cause}"))
+            .hint(hint))
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_podman { "Podman" } else { "Docker" }
+    }
+
+    /// Whether the engine lists this security option, such as `rootless`.
+    pub fn has(&self, option: &str) -> bool {
+        let mut fields = self.info.security_options.iter().flatten().flat_map(|it| it.split(','));
+        fields.any(|field| field.strip_prefix("name=") == Some(option))
+    }
+}
+
+/// What the engine or the system said, without the client's wrapping.
+pub fn reason(error: &EngineError) -> String {
+    let said = match error {
+        EngineError::DockerResponseServerError { message, .. } => message.clone(),
+        EngineError::DockerStreamError { error } => error.clone(),
+        _ => {
+            let error: &dyn std::error::Error = error;
+            std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
+        }
+    };
+    text::one_line(&said, 600)
+}
+
+pub fn is_not_found(error: &EngineError) -> bool {
+    matches!(error, EngineError::DockerResponseServerError { status_code: 404, .. })
+}
+
+struct Socket {
+    path: PathBuf,
+    chosen_by: String,
+}
+
+/// The engine that the user has named: by DOCKER_HOST, DOCKER_CONTEXT or `docker context use`.
+fn chosen_socket(host: &HostEnv) -> Result<Option<Socket>> {
+    let variable = |name| host.get(name).map(|value| value.to_string_lossy().into_owned());
+    let folder = host.path("DOCKER_CONFIG").or_else(|| Some(host.path("HOME")?.join(".docker")));
+    let current = || text_at(&read_json(&folder.as_ref()?.join("config.json"))?, "/currentContext");
+
+    let (address, chosen_by) = if let Some(address) = variable("DOCKER_HOST") {
+        (address, "DOCKER_HOST".to_owned())
+    } else {
+        let context = variable("DOCKER_CONTEXT").or_else(current);
+        let Some(name) = context.filter(|name| !matches!(name.as_str(), "" | "default")) else {
+            return Ok(None);
+        };
+        let chosen_by = format!("the Docker context `{}`", text::one_line(&name, 100));
+        let address =
+            folder.and_then(|folder| context_address(&folder, &name)).ok_or_else(|| {
+                Error::unusable(format!("{chosen_by} does not exist"))
+                    .hint("choose one from `docker context ls`")
+            })?;
+        (address, chosen_by)
+    };
+    match address.strip_prefix("unix://") {
+        Some(path) => Ok(Some(Socket { path: path.into(), chosen_by })),
+        None => Err(Error::unusable(format!("{chosen_by} names a remote engine, {address}"))
+            .hint("use one with a unix:// address: containers must share this machine's files")),
+    }
+}
+
+fn context_address(folder: &Path, name: &str) -> Option<String> {
+    let contexts = fs::read_dir(folder.join("contexts/meta")).ok()?.flatten();
+    let mut contexts = contexts.filter_map(|entry| read_json(&entry.path().join("meta.json")));
+    text_at(&contexts.find(|context| context["Name"] == name)?, "/Endpoints/docker/Host")
+}
+
+fn read_json(path: &Path) -> Option<Value> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+fn text_at(json: &Value, pointer: &str) -> Option<String> {
+    json.pointer(pointer)?.as_str().map(str::to_owned)
+}
+
+fn usual_sockets(host: &HostEnv) -> Vec<PathBuf> {
+    let below = |variable, path| host.path(variable).map(|folder| folder.join(path));
+    let sockets = [
+        Some("/var/run/docker.sock".into()),
+        below("XDG_RUNTIME_DIR", "docker.sock"),
+        below("HOME", ".docker/run/docker.sock"),
+        below("XDG_RUNTIME_DIR", "podman/podman.sock"),
+        Some("/run/podman/podman.sock".into()),
+    ];
+    sockets.into_iter().flatten().collect()
+}

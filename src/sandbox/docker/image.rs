@@ -1,0 +1,206 @@
+//! Getting the image: found, pulled or built.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::io::{self, BufWriter, Read, Seek};
+
+use bollard::Docker;
+use bollard::errors::Error as EngineError;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{BuildImageOptions, CreateImageOptions};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+
+use super::DOCKERFILE;
+use super::context::Context;
+use super::engine::{is_not_found, reason};
+use crate::model::{Error, Events, Result, text};
+use crate::sandbox::{Setting, support};
+
+/// The label that says what an image was built from.
+const RECIPE: &str = "dev.cloche.recipe";
+
+/// How many of a failed build's last lines are shown.
+const SHOWN_LINES: usize = 15;
+
+pub enum Source {
+    Named(String),
+    Dockerfile,
+}
+
+impl Source {
+    pub fn of(setting: &Setting<'_>) -> Option<Self> {
+        let has_dockerfile = setting.site.repo_root.join(DOCKERFILE).symlink_metadata().is_ok();
+        setting.config.image.clone().map(Self::Named).or(has_dockerfile.then_some(Self::Dockerfile))
+    }
+
+    /// Gives the image's id, which unlike a name means the same for the whole of a loop.
+    pub async fn obtain(&self, client: &Docker, setting: &Setting<'_>) -> Result<String> {
+        let image = match self {
+            Self::Named(name) => {
+                if setting.site.repo_root.join(DOCKERFILE).exists() {
+                    setting
+                        .events
+                        .info(format!("{DOCKERFILE} is not used: `sandbox.image` is set"));
+                }
+                find_or_pull(client, name, setting.events).await?
+            }
+            Self::Dockerfile => find_or_build(client, setting).await?,
+        };
+        let id = image.and_then(|image| image.id);
+        id.ok_or_else(|| Error::unusable(format!("the engine has lost {self}")))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => write!(f, "the image {name}"),
+            Self::Dockerfile => write!(f, "the image of {DOCKERFILE}"),
+        }
+    }
+}
+
+async fn inspect(client: &Docker, name: &str) -> Result<Option<ImageInspect>> {
+    match client.inspect_image(name).await {
+        Ok(image) => Ok(Some(image)),
+        Err(error) if is_not_found(&error) => Ok(None),
+        Err(error) => {
+            Err(Error::unusable(format!("cannot look up the image {name}: {}", reason(&error)))
+                .hint("check that `docker image inspect` works for it"))
+        }
+    }
+}
+
+async fn find_or_pull(
+    client: &Docker,
+    name: &str,
+    events: &Events,
+) -> Result<Option<ImageInspect>> {
+    // The name becomes part of a URL.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+    if name.is_empty() || !name.chars().all(is_plain) || name.contains("..") {
+        return Err(Error::usage(format!("`sandbox.image` is not an image's name: {name:?}"))
+            .hint("write it as for `docker run`, such as `rust:1` or `my-dev:latest`"));
+    }
+    if let Some(image) = inspect(client, name).await? {
+        return Ok(Some(image));
+    }
+
+    events.info(format!("pulling the image {name}"));
+    // Without a tag, the engine would pull every one there is.
+    let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
+    let tag = (!has_tag).then(|| "latest".to_owned());
+    let options =
+        CreateImageOptions { from_image: Some(name.to_owned()), tag, ..Default::default() };
+    let mut pull = client.create_image(Some(options), None, None);
+    let mut progress = Progress::new(events);
+    while let Some(update) = pull.next().await {
+        let update = update.map_err(|error| {
+            Error::unusable(format!("cannot pull the image {name}: {}", reason(&error))).hint(
+                format!("check `sandbox.image`; if it needs a login, run `docker pull {name}`"),
+            )
+        })?;
+        let bytes = update.progress_detail.and_then(|it| it.current.zip(it.total));
+        progress.layer(update.id, update.status, bytes);
+    }
+    inspect(client, name).await
+}
+
+async fn find_or_build(client: &Docker, setting: &Setting<'_>) -> Result<Option<ImageInspect>> {
+    let context = Context::gather(&setting.site.repo_root)?;
+    let recipe = context.fingerprint()?;
+    // One name a repository, so that `docker image prune` takes the images that were replaced.
+    let name = format!("cloche-sandbox:{}", setting.site.owner);
+    let found = inspect(client, &name).await?;
+    let labels = found.as_ref().and_then(|image| image.config.as_ref()?.labels.as_ref());
+    if labels.and_then(|labels| labels.get(RECIPE)) == Some(&recipe) {
+        return Ok(found);
+    }
+
+    setting.events.info(format!("building the image of {DOCKERFILE}"));
+    let options = BuildImageOptions {
+        dockerfile: DOCKERFILE.to_owned(),
+        t: Some(name.clone()),
+        labels: Some(HashMap::from([(RECIPE.to_owned(), recipe)])),
+        rm: true,
+        forcerm: true,
+        ..Default::default()
+    };
+    let body = bollard::body_try_stream(upload(&context, setting)?);
+    let mut build = client.build_image(options, None, Some(body));
+    let mut progress = Progress::new(setting.events);
+    while let Some(update) = build.next().await {
+        let update = update.map_err(|error| progress.build_failure(&error))?;
+        progress.output(&update.stream.unwrap_or_default());
+        let bytes = update.progress_detail.and_then(|it| it.current.zip(it.total));
+        progress.layer(update.id, update.status, bytes);
+    }
+    inspect(client, &name).await
+}
+
+/// The context goes through a file, as it can be larger than memory.
+fn upload(
+    context: &Context,
+    setting: &Setting<'_>,
+) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
+    let folder = support::folder(setting.site)?;
+    let failed = |cause| Error::io("write in", &folder, &cause);
+    let mut file = tempfile::tempfile_in(&folder).map_err(failed)?;
+    context.archive(BufWriter::new(&file))?.rewind().map_err(failed)?;
+    Ok(stream::iter(std::iter::from_fn(move || {
+        let mut chunk = Vec::new();
+        match file.by_ref().take(1 << 18).read_to_end(&mut chunk) {
+            Ok(0) => None,
+            read => Some(read.map(|_| chunk.into())),
+        }
+    })))
+}
+
+struct Progress<'a> {
+    events: &'a Events,
+    layers: HashMap<String, String>,
+    last_lines: VecDeque<String>,
+}
+
+impl<'a> Progress<'a> {
+    fn new(events: &'a Events) -> Self {
+        Self { events, layers: HashMap::new(), last_lines: VecDeque::new() }
+    }
+
+    /// Reports a layer when its state changes, and at each tenth of its bytes.
+    fn layer(&mut self, id: Option<String>, status: Option<String>, bytes: Option<(i64, i64)>) {
+        let Some(status) = status else { return };
+        let id = id.unwrap_or_default();
+        let line = match bytes {
+            Some((done, total @ 1..)) => format!("{id} {status} {}%", done * 10 / total * 10),
+            _ => format!("{id} {status}"),
+        };
+        if self.layers.insert(id, line.clone()).as_ref() != Some(&line) {
+            self.events.detail(text::one_line(&line, 200));
+        }
+    }
+
+    fn output(&mut self, output: &str) {
+        for line in output.lines().map(|it| text::one_line(it, 200)).filter(|it| !it.is_empty()) {
+            self.events.detail(&line);
+            if self.last_lines.len() == SHOWN_LINES {
+                self.last_lines.pop_front();
+            }
+            self.last_lines.push_back(line);
+        }
+    }
+
+    fn build_failure(&self, error: &EngineError) -> Error {
+        let reason = reason(error);
+        let lines: String = self.last_lines.iter().map(|line| format!("\n  {line}")).collect();
+        let message = format!("cannot build {DOCKERFILE}: {reason}{lines}");
+        // A file that the engine cannot read is bad config; a step that fails may be the network.
+        let is_malformed = reason.contains("parse error")
+            || matches!(error, EngineError::DockerResponseServerError { status_code: 400, .. });
+        let error = if is_malformed { Error::usage(message) } else { Error::unusable(message) };
+        error.hint(format!(
+            "mend it, trying with `DOCKER_BUILDKIT=0 docker build -f {DOCKERFILE} .`"
+        ))
+    }
+}

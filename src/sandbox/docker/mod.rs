@@ -1,0 +1,293 @@
+//! Commands in a container of Docker or Podman.
+
+mod context;
+mod engine;
+mod image;
+mod policy;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::errors::Error as EngineError;
+use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig};
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
+use bytes::Bytes;
+use futures_util::{StreamExt, future};
+use tokio::time::{sleep, timeout};
+use tokio_util::io::StreamReader;
+
+pub use self::engine::Engine;
+use self::engine::{is_not_found, reason};
+pub use self::image::Source;
+use self::policy::Policy;
+use super::environment::Variables;
+use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
+use super::orphans::{Marks, random_name};
+use super::session::{Places, START_DEADLINE, inside};
+use super::{Mount, Sandbox, Session, Setting, Spec, support, trial};
+use crate::config::SandboxKind;
+use crate::model::{Error, Result};
+
+pub const DOCKERFILE: &str = ".norma/Dockerfile";
+
+const OWNER_LABEL: &str = "dev.cloche.owner";
+const INSTANCE_LABEL: &str = "dev.cloche.instance";
+
+const REMOVAL_DEADLINE: Duration = Duration::from_secs(60);
+
+/// git distrusts a repository that seems to be someone else's, as shared folders can.
+const TRUST_WORKSPACE: [(&str, &str); 3] = [
+    ("GIT_CONFIG_COUNT", "1"),
+    ("GIT_CONFIG_KEY_0", "safe.directory"),
+    ("GIT_CONFIG_VALUE_0", inside::WORKSPACE),
+];
+
+/// Prints the image's accounts with nothing but the shell.
+const PRINT_ACCOUNTS: &str = r#"if [ -r /etc/passwd ]; then
+    while IFS= read -r line || [ -n "$line" ]; do echo "$line"; done < /etc/passwd
+fi"#;
+
+pub struct Container {
+    client: Docker,
+    image: String,
+    policy: Policy,
+    relay: PathBuf,
+    /// The image's `/etc/passwd` with our user in it. `None` during the trial, which reads it.
+    accounts: Option<PathBuf>,
+    variables: Variables,
+    marks: Marks,
+    endings: Endings,
+}
+
+impl Container {
+    pub async fn connect(engine: Engine, source: &Source, setting: &Setting<'_>) -> Result<Self> {
+        let relay = support::LINUX_RELAY;
+        if relay.program.is_empty() {
+            let target = format!("{}-unknown-linux-musl", std::env::consts::ARCH);
+            return Err(Error::unusable("this build of cloche cannot run Linux containers")
+                .hint(format!("run `rustup target add {target}`, and build cloche afresh")));
+        }
+        let trust = TRUST_WORKSPACE.map(|(name, value)| (name.to_owned(), value.into()));
+        let mut container = Self {
+            image: source.obtain(&engine.client, setting).await?,
+            policy: Policy::new(&engine, setting.config, setting.events),
+            client: engine.client,
+            relay: relay.install(setting.site)?,
+            accounts: None,
+            variables: [&trust[..], &setting.passed].concat(),
+            marks: Marks::new(&setting.site.owner),
+            endings: Endings::new(),
+        };
+
+        // A trial costs a container, so it is made once: its file of accounts shows that it passed.
+        let Policy { user, host_config, .. } = &container.policy;
+        let tried = (&engine.info.id, &container.image, relay.hash, user, host_config);
+        let name = format!("passwd-{}", support::fingerprint(&format!("{tried:?}")));
+        let accounts = support::folder(setting.site)?.join(name);
+        if !accounts.exists() {
+            let get_sh = "use an image that has a shell: gates and setup commands need one";
+            let passwd = trial::run(&container, setting.site, PRINT_ACCOUNTS, get_sh).await;
+            let passwd = passwd.map_err(|error| unfit(error, source))?;
+            support::install_accounts(&accounts, &passwd, *user)?;
+        }
+        container.accounts = Some(accounts);
+        Ok(container)
+    }
+
+    fn blueprint(&self, spec: &Spec) -> Result<ContainerCreateBody> {
+        let mut mounts = vec![
+            bind(&spec.workspace, inside::WORKSPACE.as_ref(), false)?,
+            bind(&spec.home, inside::HOME.as_ref(), false)?,
+            bind(&spec.exchange, inside::EXCHANGE.as_ref(), false)?,
+            bind(&self.relay, inside::RELAY.as_ref(), true)?,
+        ];
+        if let Some(accounts) = &self.accounts {
+            mounts.push(bind(accounts, "/etc/passwd".as_ref(), true)?);
+        }
+        for mount in &spec.mounts {
+            mounts.push(bind(&mount.host, &self.inside(mount), true)?);
+        }
+        let (uid, gid) = self.policy.user;
+        Ok(ContainerCreateBody {
+            image: Some(self.image.clone()),
+            entrypoint: Some(vec![inside::RELAY.to_owned()]),
+            user: Some(format!("{uid}:{gid}")),
+            working_dir: Some(inside::WORKSPACE.to_owned()),
+            labels: Some(HashMap::from([
+                (OWNER_LABEL.to_owned(), self.marks.owner.clone()),
+                (INSTANCE_LABEL.to_owned(), self.marks.instance.clone()),
+            ])),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..Default::default()
+            }),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            open_stdin: Some(true),
+            // The relay's stdin closes with our connection, however this process ends.
+            stdin_once: Some(true),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts),
+                ..self.policy.host_config.clone()
+            }),
+            ..ContainerCreateBody::default()
+        })
+    }
+
+    async fn launch(&self, blueprint: ContainerCreateBody) -> Result<Link, EngineError> {
+        let name = format!("cloche-{}", random_name());
+        let stderr = Arc::new(Mutex::new(Vec::new()));
+
+        // Creation runs to its end even if the caller gives up, or it could come after the removal.
+        let client = self.client.clone();
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        let (report, created) = tokio::sync::oneshot::channel();
+        let creation = tokio::spawn(async move {
+            let _ = report.send(client.create_container(Some(options), blueprint).await);
+        });
+        let keeper = Keeper::new(&self.endings, {
+            let (client, name, stderr) = (self.client.clone(), name.clone(), stderr.clone());
+            async move {
+                let _ = timeout(START_DEADLINE, creation).await;
+                // What cannot be removed here is reported by the next sweep.
+                let _ = remove(&client, &name).await;
+                String::from_utf8_lossy(&stderr.lock().unwrap_or_else(PoisonError::into_inner))
+                    .into()
+            }
+        });
+        created.await.map_err(io::Error::other)??;
+
+        let streams = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let attached = self.client.attach_container(&name, Some(streams)).await?;
+        self.client.start_container(&name, None).await?;
+
+        let stdout = attached.output.map(move |output| match output.map_err(io::Error::other)? {
+            LogOutput::StdOut { message } => io::Result::Ok(message),
+            other => {
+                let mut kept = stderr.lock().unwrap_or_else(PoisonError::into_inner);
+                kept.extend_from_slice(other.as_ref());
+                kept.truncate(MOST_LAST_WORDS);
+                Ok(Bytes::new())
+            }
+        });
+        Ok(Link::new(StreamReader::new(stdout), attached.input, keeper))
+    }
+}
+
+#[async_trait]
+impl Sandbox for Container {
+    fn kind(&self) -> SandboxKind {
+        SandboxKind::Docker
+    }
+
+    fn identity(&self) -> String {
+        format!("docker:{}", self.image)
+    }
+
+    fn inside(&self, mount: &Mount) -> PathBuf {
+        Path::new(inside::MOUNTS).join(&mount.name)
+    }
+
+    fn owner(&self) -> Option<(u32, u32)> {
+        self.policy.is_stand_in.then_some(self.policy.user)
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Session> {
+        let blueprint = self.blueprint(&spec.resolved()?)?;
+        let cause = match timeout(START_DEADLINE, self.launch(blueprint)).await {
+            Ok(Ok(link)) => return Session::open(link, Places::isolated(), &self.variables).await,
+            Ok(Err(error)) => reason(&error),
+            Err(_) => format!("the engine did not answer within {} s", START_DEADLINE.as_secs()),
+        };
+        Err(Error::unusable(format!("cannot start a container: {cause}"))
+            .hint("check the `sandbox` limits, and that `docker run` works with this image"))
+    }
+
+    async fn sweep(&self) -> Result<usize> {
+        let label = format!("{OWNER_LABEL}={}", self.marks.owner);
+        let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        // The last run may have used another kind of sandbox.
+        let (listed, processes) =
+            tokio::join!(self.client.list_containers(Some(options)), self.marks.sweep());
+        let listed = listed.map_err(|error| {
+            Error::unusable(format!("cannot list containers: {}", reason(&error)))
+        })?;
+
+        let orphans = listed.iter().filter(|container| {
+            let instance = container.labels.as_ref().and_then(|labels| labels.get(INSTANCE_LABEL));
+            instance != Some(&self.marks.instance)
+        });
+        let removals = orphans.filter_map(|orphan| Some(remove(&self.client, orphan.id.as_ref()?)));
+        Ok(future::try_join_all(removals).await?.len() + processes?)
+    }
+
+    async fn settle(&self) {
+        self.endings.settle().await;
+    }
+}
+
+fn unfit(error: Error, source: &Source) -> Error {
+    let error = error.context(format!("cannot use {source}"));
+    if !error.hints.is_empty() {
+        return error;
+    }
+    error.hint(format!("it must be a Linux image for {}", std::env::consts::ARCH))
+}
+
+fn bind(host: &Path, inside: &Path, read_only: bool) -> Result<models::Mount> {
+    let source = host.to_str().ok_or_else(|| {
+        Error::unusable(format!("a container cannot be given {}", host.display()))
+            .hint("the engine takes only paths that are UTF-8: rename or move it")
+    })?;
+    Ok(models::Mount {
+        typ: Some(models::MountType::BIND),
+        source: Some(source.to_owned()),
+        target: Some(inside.to_string_lossy().into_owned()),
+        read_only: Some(read_only),
+        ..models::Mount::default()
+    })
+}
+
+/// Kills and removes a container, and waits until it is gone.
+async fn remove(client: &Docker, container: &str) -> Result<()> {
+    let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+    let mut cause = "the engine did not answer".to_owned();
+    let attempts = async {
+        let mut pause = Duration::from_millis(10);
+        loop {
+            match client.remove_container(container, Some(options.clone())).await {
+                // The engine is busy with it, most often removing it by itself.
+                Err(error @ EngineError::DockerResponseServerError { .. })
+                    if !is_not_found(&error) =>
+                {
+                    cause = reason(&error);
+                }
+                Err(error) if !is_not_found(&error) => return Err(reason(&error)),
+                _ => return Ok(()),
+            }
+            sleep(pause).await;
+            pause = (pause * 3 / 2).min(Duration::from_secs(1));
+        }
+    };
+    let removed = timeout(REMOVAL_DEADLINE, attempts).await;
+    removed.unwrap_or(Err(cause)).map_err(|cause| {
+        Error::unusable(format!("cannot remove the container {container}: {cause}"))
+            .hint(format!("run `docker rm --force {container}`, or restart the engine"))
+    })
+}

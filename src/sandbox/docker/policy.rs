@@ -1,0 +1,144 @@
+//! Who commands are in a container, and what they may use.
+
+use bollard::models::{HostConfig, HostConfigLogConfig};
+use rustix::process::{getegid, geteuid};
+
+use super::engine::Engine;
+use crate::config::SandboxConfig;
+use crate::model::Events;
+use crate::sandbox::STAND_IN_FOR_ROOT;
+
+/// Threads count too. Enough for a parallel build, and too few for a fork bomb to hurt.
+const DEFAULT_PIDS: u32 = 4096;
+
+pub struct Policy {
+    pub user: (u32, u32),
+    /// Whether that user is someone else than the one who writes the host's files.
+    pub is_stand_in: bool,
+    /// Without the mounts.
+    pub host_config: HostConfig,
+}
+
+impl Policy {
+    pub fn new(engine: &Engine, config: &SandboxConfig, events: &Events) -> Self {
+        Self::for_user((geteuid().as_raw(), getegid().as_raw()), engine, config, events)
+    }
+
+    fn for_user(us: (u32, u32), engine: &Engine, config: &SandboxConfig, events: &Events) -> Self {
+        // Files in a workspace must be writable on both sides, so ids have to mean the same person.
+        let is_stand_in = us.0 == 0 && !engine.has("rootless");
+        let mut user = if is_stand_in { STAND_IN_FOR_ROOT } else { us };
+        let mut userns_mode = None;
+        if engine.has("rootless") && engine.is_podman {
+            userns_mode = Some("keep-id".to_owned());
+        } else if engine.has("rootless") {
+            events.info("the engine is rootless: commands have uid 0 inside, which is you outside");
+            user = (0, 0);
+        } else if engine.has("userns") {
+            events
+                .warn("the engine's `userns-remap` is off for cloche's containers, to share files");
+            userns_mode = Some("host".to_owned());
+        }
+
+        let mut security = vec!["no-new-privileges".to_owned()];
+        if engine.has("selinux") {
+            events
+                .warn("SELinux labels are off for cloche's containers, so as not to relabel files");
+            security.push("label=disable".to_owned());
+        }
+
+        let host_config = HostConfig {
+            network_mode: Some("none".to_owned()),
+            cap_drop: Some(vec!["ALL".to_owned()]),
+            security_opt: Some(security),
+            userns_mode,
+            // The relay is init. The engine's own would hold the relay's stdio where commands could
+            // open it, and would let them kill the relay.
+            init: Some(false),
+            // Should cloche die, the relay exits and the engine clears up.
+            auto_remove: Some(true),
+            // The engine would otherwise keep all output, and all traffic, on disk.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+            ..limits(engine, config, events)
+        };
+        Self { user, is_stand_in, host_config }
+    }
+}
+
+fn limits(Engine { info, .. }: &Engine, config: &SandboxConfig, events: &Events) -> HostConfig {
+    let can_limit = |key: &str, supported: Option<bool>, is_set: bool| {
+        if supported == Some(false) {
+            let message =
+                format!("this engine cannot enforce `sandbox.{key}`: it lacks the cgroup");
+            if is_set { events.warn(message) } else { events.detail(message) }
+        }
+        supported != Some(false)
+    };
+
+    let memory = config.memory.map(|bytes| i64::try_from(bytes).unwrap_or(i64::MAX));
+    let memory = memory
+        .or(info.mem_total.map(|total| total / 4 * 3))
+        .filter(|_| can_limit("memory", info.memory_limit, config.memory.is_some()));
+    // The engine refuses a limit above what it has, though it would hold by itself.
+    let cpus = config.cpus.into_iter().chain(info.ncpu.map(|all| all as f64)).reduce(f64::min);
+    let cpus = cpus.filter(|_| can_limit("cpus", info.cpu_cfs_quota, config.cpus.is_some()));
+    let pids = Some(config.pids.unwrap_or(DEFAULT_PIDS))
+        .filter(|_| can_limit("pids", info.pids_limit, config.pids.is_some()));
+    HostConfig {
+        memory,
+        // This counts memory and swap together, so it allows no swap.
+        memory_swap: memory.filter(|_| info.swap_limit != Some(false)),
+        nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
+        pids_limit: pids.map(i64::from),
+        ..HostConfig::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use bollard::models::SystemInfo;
+
+    use super::*;
+    use crate::model::{Event, Level};
+
+    fn engine(is_podman: bool, info: SystemInfo) -> Engine {
+        let socket = tempfile::NamedTempFile::new().unwrap();
+        let address = socket.path().to_str().unwrap();
+        let client = bollard::Docker::connect_with_unix(address, 1, bollard::API_DEFAULT_VERSION);
+        Engine { client: client.unwrap(), info, is_podman }
+    }
+
+    fn who(us: u32, is_podman: bool, option: &str) -> (u32, bool, Option<String>) {
+        let security_options = Some(vec![format!("name={option},profile=default")]);
+        let engine = engine(is_podman, SystemInfo { security_options, ..SystemInfo::default() });
+        let policy = Policy::for_user((us, us), &engine, &Default::default(), &Events::ignored());
+        (policy.user.0, policy.is_stand_in, policy.host_config.userns_mode)
+    }
+
+    #[test]
+    fn files_end_up_as_the_users_own_on_every_kind_of_engine() {
+        assert_eq!(who(501, false, "seccomp"), (501, false, None));
+        assert_eq!(who(0, false, "seccomp"), (STAND_IN_FOR_ROOT.0, true, None));
+        assert_eq!(who(501, false, "rootless"), (0, false, None));
+        assert_eq!(who(501, true, "rootless"), (501, false, Some("keep-id".into())));
+        assert_eq!(who(501, false, "userns"), (501, false, Some("host".into())));
+    }
+
+    #[test]
+    fn a_limit_that_the_engine_lacks_is_warned_of() {
+        let info = SystemInfo { memory_limit: Some(false), ncpu: Some(2), ..SystemInfo::default() };
+        let config = SandboxConfig { memory: Some(1 << 30), cpus: Some(8.0), ..Default::default() };
+        let said = Arc::new(Mutex::new(Vec::new()));
+        let sink = said.clone();
+        let events = Events::new(move |record| sink.lock().unwrap().push(record.event));
+
+        let limits = limits(&engine(false, info), &config, &events);
+
+        assert_eq!((limits.memory, limits.nano_cpus), (None, Some(2_000_000_000)));
+        let said = said.lock().unwrap();
+        assert!(matches!(&said[..], [Event::Log { level: Level::Warning, message }]
+            if message.contains("sandbox.memory")));
+    }
+}

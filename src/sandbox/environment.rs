@@ -1,0 +1,69 @@
+//! Which variables commands get.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::session::Places;
+use crate::model::{Error, Events, Result};
+
+/// In order; a later value wins.
+pub type Variables = Vec<(String, OsString)>;
+
+const PROXY: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+const NO_PROXY: [&str; 2] = ["NO_PROXY", "no_proxy"];
+const GIT_CEILING: &str = "GIT_CEILING_DIRECTORIES";
+
+/// The variables of the person who runs cloche, which say where their engine and toolchains are.
+#[derive(Clone, Default)]
+pub struct HostEnv(BTreeMap<OsString, OsString>);
+
+impl HostEnv {
+    pub fn current() -> Self {
+        Self(std::env::vars_os().collect())
+    }
+
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.0.insert(name.into(), value.into());
+        self
+    }
+
+    /// An empty value counts as none, as it does for the programs that read these.
+    pub(super) fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get(name).map(PathBuf::from)
+    }
+
+    /// The variables that `sandbox.env` names.
+    pub(super) fn passed(&self, names: &[String], events: &Events) -> Result<Variables> {
+        let mut passed = Variables::new();
+        for name in names {
+            let mut ours = ["HOME", GIT_CEILING].iter().chain(&PROXY).chain(&NO_PROXY);
+            if ours.any(|ours| ours == name) {
+                return Err(Error::usage(format!("`sandbox.env` cannot pass {name}"))
+                    .hint("remove it: cloche sets that variable itself in every sandbox"));
+            }
+            match self.0.get(OsStr::new(name)) {
+                Some(value) => passed.push((name.clone(), value.clone())),
+                None => events.detail(format!("`sandbox.env` names {name}, which is not set")),
+            }
+        }
+        Ok(passed)
+    }
+}
+
+pub fn of_places(places: &Places) -> Variables {
+    // Were its `.git` deleted, git would otherwise work on whatever repository is above a workspace.
+    let ceiling = places.workspace.parent().unwrap_or(Path::new("/"));
+    vec![("HOME".into(), places.home.clone().into()), (GIT_CEILING.into(), ceiling.into())]
+}
+
+pub fn of_proxy(port: u16) -> Variables {
+    let proxy = PROXY.map(|name| (name.into(), format!("http://127.0.0.1:{port}").into()));
+    let direct = NO_PROXY.map(|name| (name.into(), "localhost,127.0.0.1,::1".into()));
+    proxy.into_iter().chain(direct).collect()
+}

@@ -1,0 +1,142 @@
+//! The host's end of the line to a relay.
+
+use std::io;
+use std::pin::Pin;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::wire::{self, CHUNK, HEADER, Kind};
+
+/// The most of a relay's or an engine's own error output that is kept.
+pub const MOST_LAST_WORDS: usize = 4096;
+
+pub struct Frame {
+    pub kind: Kind,
+    pub number: u32,
+    pub payload: Bytes,
+}
+
+/// The sandboxes that are being taken down.
+#[derive(Clone)]
+pub struct Endings(TaskTracker);
+
+impl Endings {
+    pub fn new() -> Self {
+        let tasks = TaskTracker::new();
+        // A closed tracker still takes tasks, and its `wait` returns whenever there are none.
+        tasks.close();
+        Self(tasks)
+    }
+
+    pub async fn settle(&self) {
+        self.0.wait().await;
+    }
+}
+
+/// Takes a sandbox down in the background when it is dropped.
+pub struct Keeper {
+    take_down: Option<Pin<Box<dyn Future<Output = String> + Send>>>,
+    endings: Endings,
+    runtime: Handle,
+}
+
+impl Keeper {
+    /// `take_down` gives what the sandbox said of itself.
+    pub fn new(
+        endings: &Endings,
+        take_down: impl Future<Output = String> + Send + 'static,
+    ) -> Self {
+        let (endings, runtime) = (endings.clone(), Handle::current());
+        Self { take_down: Some(Box::pin(take_down)), endings, runtime }
+    }
+
+    fn begin(&mut self) -> Option<JoinHandle<String>> {
+        Some(self.endings.0.spawn_on(self.take_down.take()?, &self.runtime))
+    }
+
+    async fn end(mut self) -> String {
+        let Some(last_words) = self.begin() else { return String::new() };
+        last_words.await.unwrap_or_default()
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.begin();
+    }
+}
+
+/// Queues frames for the relay. It never waits, so that reading never stops for writing; what it
+/// can hold is bounded by the connections' windows.
+#[derive(Clone)]
+pub struct Outbox(mpsc::UnboundedSender<Vec<u8>>);
+
+impl Outbox {
+    pub fn send(&self, kind: Kind, number: u32, payload: &[u8]) {
+        self.send_encoded(wire::encode(kind, number, payload));
+    }
+
+    pub fn send_encoded(&self, frames: Vec<u8>) {
+        // A relay that is gone is noticed by the reading side.
+        let _ = self.0.send(frames);
+    }
+}
+
+pub struct Link {
+    reader: Pin<Box<dyn AsyncRead + Send>>,
+    buffer: BytesMut,
+    outbox: Outbox,
+    writer: AbortOnDropHandle<io::Result<()>>,
+    keeper: Keeper,
+}
+
+impl Link {
+    pub fn new(
+        reader: impl AsyncRead + Send + 'static,
+        mut writer: impl AsyncWrite + Send + Unpin + 'static,
+        keeper: Keeper,
+    ) -> Self {
+        let (outbox, mut queued) = mpsc::unbounded_channel::<Vec<u8>>();
+        let writer = AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(frames) = queued.recv().await {
+                writer.write_all(&frames).await?;
+                writer.flush().await?;
+            }
+            Ok(())
+        }));
+        let (reader, buffer) = (Box::pin(reader), BytesMut::new());
+        Self { reader, buffer, outbox: Outbox(outbox), writer, keeper }
+    }
+
+    pub fn outbox(&self) -> Outbox {
+        self.outbox.clone()
+    }
+
+    /// The next frame, or `None` when the relay is gone or makes no sense. Safe to cancel.
+    pub async fn receive(&mut self) -> Option<Frame> {
+        loop {
+            if let Some(header) = self.buffer.first_chunk() {
+                let (kind, number, length) = wire::decode(*header).filter(|it| it.2 <= CHUNK)?;
+                if self.buffer.len() >= HEADER + length {
+                    // Copied, so that a small frame that waits does not keep the whole buffer alive.
+                    let payload = Bytes::copy_from_slice(&self.buffer[HEADER..HEADER + length]);
+                    self.buffer.advance(HEADER + length);
+                    return Some(Frame { kind, number, payload });
+                }
+            }
+            self.buffer.reserve(CHUNK);
+            self.reader.read_buf(&mut self.buffer).await.ok().filter(|&length| length > 0)?;
+        }
+    }
+
+    /// Waits until the sandbox is gone, and gives what it said of itself.
+    pub async fn end(self) -> String {
+        drop((self.reader, self.writer));
+        self.keeper.end().await
+    }
+}

@@ -1,0 +1,58 @@
+//! The main process of every session: it runs commands for cloche and carries their connections to
+//! the gateway, all over stdio.
+//!
+//! `build.rs` compiles it alone, with nothing but `std`, so that it runs in any image.
+
+mod command;
+mod connections;
+mod link;
+mod processes;
+mod sys;
+mod wire;
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use command::Request;
+use connections::Connections;
+use wire::Kind;
+
+fn main() -> ExitCode {
+    let served = serve();
+    // cloche has closed the session or has died. Either way nothing may live on.
+    let ended = processes::kill_all();
+    match served.and(ended) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve() -> io::Result<()> {
+    sys::become_supervisor()?;
+    let (connections, port) = Connections::listen()?;
+    link::send(Kind::Ready, port.into(), &[]);
+
+    let mut request = Request::default();
+    while let Some((kind, number, payload)) = link::receive() {
+        match kind {
+            Kind::Argument => request.argv.push(payload),
+            Kind::Variable => request.variables.push(payload),
+            Kind::Run => {
+                connections.admit(number == 1);
+                let connections = Arc::clone(&connections);
+                std::mem::take(&mut request).start(payload, move || connections.admit(false))?;
+            }
+            Kind::Terminate => processes::terminate_all(),
+            Kind::Kill => processes::kill_all()?,
+            Kind::Data => connections.deliver(number, payload),
+            Kind::Finished => connections.finish(number),
+            Kind::Credit => connections.credit(number, wire::decode_credit(&payload)),
+            _ => return Err(io::Error::other(format!("unexpected frame {kind:?}"))),
+        }
+    }
+    Ok(())
+}

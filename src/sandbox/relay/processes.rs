@@ -1,0 +1,111 @@
+//! Waiting for, and ending, everything that a command started.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{fs, io, process, thread};
+
+use crate::sys;
+
+/// How long a killed process may take to go. One that became another user never does.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The running command's main process, which also leads its process group; 0 between commands.
+static MAIN: AtomicI32 = AtomicI32::new(0);
+static IN_GRACE: AtomicBool = AtomicBool::new(false);
+
+pub fn started(main: u32) {
+    MAIN.store(main as i32, SeqCst);
+    IN_GRACE.store(false, SeqCst);
+}
+
+/// Gives the main process's wait status, once it and every other process have ended.
+pub fn wait() -> io::Result<i32> {
+    let main = MAIN.load(SeqCst);
+    let status = loop {
+        match sys::reap() {
+            Some((pid, status)) if pid == main => break status,
+            Some(_) => {}
+            None => return Err(io::Error::other("lost track of the command")),
+        }
+    };
+    // A shell dies of TERM at once, while the program below it may still be saving its work.
+    if IN_GRACE.load(SeqCst) {
+        while sys::reap().is_some() {}
+    }
+
+    // On Linux every survivor has become our child, so the usual case needs no search.
+    if !cfg!(target_os = "linux") || sys::has_children() {
+        kill_all()?;
+        while sys::reap().is_some() {}
+    }
+    MAIN.store(0, SeqCst);
+    Ok(status)
+}
+
+pub fn terminate_all() {
+    IN_GRACE.store(true, SeqCst);
+    signal_all(sys::SIGTERM);
+}
+
+pub fn kill_all() -> io::Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    // A process can fork between being found and being killed, hence the rounds.
+    while signal_all(sys::SIGKILL) {
+        if Instant::now() > deadline {
+            return Err(io::Error::other("a process that the command started cannot be killed"));
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// Says whether there was anything to signal.
+fn signal_all(signal: i32) -> bool {
+    if process::id() == 1 {
+        // As init of a pid namespace we reach all of it in one step, which no fork can outrun.
+        return sys::kill(-1, signal) == 0 && !descendants().is_empty();
+    }
+    let main = MAIN.load(SeqCst);
+    if !cfg!(target_os = "linux") {
+        return main != 0 && sys::kill(-main, signal) == 0;
+    }
+    if main == 0 {
+        return false;
+    }
+    let found = descendants();
+    for &pid in &found {
+        sys::kill(pid, signal);
+    }
+    !found.is_empty()
+}
+
+/// The living processes below this one, parents first.
+fn descendants() -> Vec<i32> {
+    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
+            continue;
+        };
+        if let Some(parent) = parent_if_alive(pid) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    let mut found = children.remove(&(process::id() as i32)).unwrap_or_default();
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+fn parent_if_alive(pid: i32) -> Option<i32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The name before the last parenthesis may hold anything.
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    let (state, parent, threads) = (fields.next()?, fields.next()?, fields.nth(15)?);
+    // A process whose first thread has exited looks like a zombie while the others run on.
+    if state == "Z" && threads == "1" { None } else { parent.parse().ok() }
+}

@@ -1,0 +1,72 @@
+//! The frames that cloche and the relay exchange. Both sides compile this file.
+//!
+//! A frame is a kind (1 byte), a number (4), the payload's length (4) and the payload.
+
+pub const HEADER: usize = 9;
+
+/// The most output or connection data in one frame.
+pub const CHUNK: usize = 32 * 1024;
+
+/// How many bytes of a connection may be on their way in one direction, so that a slow reader
+/// holds up its own connection and nothing else.
+pub const WINDOW: usize = 4 * CHUNK;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    // To the relay.
+    /// One argument of the next command.
+    Argument,
+    /// `NAME=value`, for the next command.
+    Variable,
+    /// Starts the command, with the payload on its stdin. A number of 1 opens the gateway's port.
+    Run,
+    Terminate,
+    Kill,
+
+    // From the relay.
+    /// The number is the gateway's port.
+    Ready,
+    Stdout,
+    Stderr,
+    /// The command and all that it started have ended. The number is its wait status.
+    Exited,
+    /// A connection was made. From here on, the number says which.
+    Opened,
+    /// The connection's reader is gone.
+    Reset,
+
+    // Both ways.
+    Data,
+    /// No more data follows in this direction.
+    Finished,
+    /// This many bytes (4, in the payload) were passed on, and as many more may be sent.
+    Credit,
+}
+
+const KINDS: [Kind; 14] = {
+    use Kind::*;
+    [
+        Argument, Variable, Run, Terminate, Kill, Ready, Stdout, Stderr, Exited, Opened, Reset,
+        Data, Finished, Credit,
+    ]
+};
+
+pub fn encode(kind: Kind, number: u32, payload: &[u8]) -> Vec<u8> {
+    let length = payload.len() as u32;
+    [&[kind as u8][..], &number.to_be_bytes(), &length.to_be_bytes(), payload].concat()
+}
+
+/// The kind, the number and the payload's length.
+pub fn decode(header: [u8; HEADER]) -> Option<(Kind, u32, usize)> {
+    let [kind, a, b, c, d, length @ ..] = header;
+    let kind = KINDS.into_iter().find(|known| *known as u8 == kind)?;
+    Some((kind, u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes(length) as usize))
+}
+
+pub fn encode_credit(bytes: usize) -> [u8; 4] {
+    (bytes as u32).to_be_bytes()
+}
+
+pub fn decode_credit(payload: &[u8]) -> usize {
+    payload.try_into().map_or(0, |bytes| WINDOW.min(u32::from_be_bytes(bytes) as usize))
+}

@@ -1,0 +1,77 @@
+//! Files that sandboxes need on the host: the relay, and a list of accounts.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::Site;
+use super::session::inside;
+use crate::model::{Error, Result};
+
+pub struct Relay {
+    /// Empty when this build has none.
+    pub program: &'static [u8],
+    pub hash: &'static str,
+}
+
+pub const NATIVE_RELAY: Relay =
+    Relay { program: include_bytes!(env!("NATIVE_RELAY")), hash: env!("NATIVE_RELAY_HASH") };
+
+#[cfg(target_os = "linux")]
+pub const LINUX_RELAY: Relay = NATIVE_RELAY;
+#[cfg(not(target_os = "linux"))]
+pub const LINUX_RELAY: Relay =
+    Relay { program: include_bytes!(env!("LINUX_RELAY")), hash: env!("LINUX_RELAY_HASH") };
+
+impl Relay {
+    pub fn install(&self, site: &Site) -> Result<PathBuf> {
+        let path = folder(site)?.join(format!("relay-{}", self.hash));
+        install(&path, self.program, 0o755)?;
+        Ok(path)
+    }
+}
+
+pub fn folder(site: &Site) -> Result<PathBuf> {
+    let folder = site.cache_dir.join("sandbox");
+    fs::create_dir_all(&folder)
+        .and_then(|()| folder.canonicalize())
+        .map_err(|cause| Error::io("create", &folder, &cause))
+}
+
+/// Writes `passwd` with an entry for the sandbox's user, without which git, ssh and Node complain.
+pub fn install_accounts(path: &Path, passwd: &str, (uid, gid): (u32, u32)) -> Result<()> {
+    let ours = format!("cloche:x:{uid}:{gid}:cloche:{}:/bin/sh", inside::HOME);
+    let uid = uid.to_string();
+    let others = passwd.lines().filter(|line| line.split(':').nth(2).is_some_and(|it| it != uid));
+    let lines: String = others.chain([ours.as_str()]).flat_map(|line| [line, "\n"]).collect();
+    install(path, lines.as_bytes(), 0o644)
+}
+
+/// A name for something that is made from `recipe`.
+pub fn fingerprint(recipe: &str) -> String {
+    short_hex(&Sha256::digest(recipe))
+}
+
+pub fn short_hex(digest: &[u8]) -> String {
+    digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Leaves a file that is right alone, and replaces any other at once: others may be using it.
+fn install(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let has_mode = fs::metadata(path).is_ok_and(|it| it.permissions().mode() & 0o777 == mode);
+    if has_mode && fs::read(path).is_ok_and(|found| found == content) {
+        return Ok(());
+    }
+    let write = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(content)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_data()?;
+        // Closed first, as a program that is open for writing cannot be run.
+        Ok(file.into_temp_path().persist(path)?)
+    };
+    write().map_err(|cause| Error::io("write", path, &cause))
+}
