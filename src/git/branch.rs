@@ -114,6 +114,8 @@ impl Repo {
         name: &'a str,
         _: &RepoLock,
     ) -> Result<LockedBranch<'a>, Blocked> {
+        // The name becomes a path, so it must be a real branch's.
+        self.tip(name)?;
         let deadline = Instant::now() + PATIENCE;
         loop {
             let checkout = self.checkout_of(name)?;
@@ -164,14 +166,17 @@ impl LockedBranch<'_> {
     /// Moves the ref, durably. libgit2 can't do it, as it would want the lock that we hold.
     pub fn move_to(&self, new: Oid, reason: &str) -> Result<()> {
         let (old, common) = (self.tip()?, self.repo.common_dir());
+        let user = identity(&*self.repo.git()?, "COMMITTER")?;
         let (staged, path) =
             (staging(self.repo.git_dir())?.join("ref"), common.join("refs/heads").join(self.name));
         fs::write(&staged, format!("{new}\n")).at("write", &staged)?;
         files::sync(&staged)?;
+        // A packed branch may have an empty folder in its place, left by deleted ones below it.
+        let _ = fs::remove_dir(&path);
         fs::rename(&staged, &path).at("write", &path)?;
         files::sync(path.parent().unwrap_or(common))?;
 
-        let user = identity(&*self.repo.git()?, "COMMITTER")?;
+        let reason = reason.replace('\n', " ");
         let (when, offset) = (user.when(), user.when().offset_minutes().abs());
         let line = format!(
             "{old} {new} {user} {} {}{:02}{:02}\t{reason}\n",

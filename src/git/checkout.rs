@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use git2::{Index, IndexEntryExtendedFlag, Repository};
 
 use super::branch::staging;
 use super::files::{self, At, as_path};
+use super::repo::with_named_config;
 use super::tree::{ancestors, join};
 use super::workspace::index_entry;
 use super::{Blocked, Change, Entry, LockedBranch, filters};
@@ -26,9 +28,24 @@ pub struct Update {
     git_dir: PathBuf,
     root: PathBuf,
     index: Index,
-    /// Each path's new side, and for a file, where it waits to be renamed into place.
-    files: Vec<(Change, Option<PathBuf>)>,
+    files: Vec<Pending>,
     entries: Vec<Change>,
+}
+
+struct Pending {
+    change: Change,
+    /// The file that was there when it was found to be untouched.
+    seen: Option<Version>,
+    /// Where the new file waits to be renamed into place.
+    waiting: Option<PathBuf>,
+}
+
+/// Inode, size and time of last change.
+type Version = (u64, u64, i64, i64);
+
+fn version(path: &Path) -> Result<Option<Version>> {
+    let found = files::look(path)?.filter(|it| !it.is_dir());
+    Ok(found.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec())))
 }
 
 impl LockedBranch<'_> {
@@ -62,7 +79,7 @@ impl LockedBranch<'_> {
             ours = self.repo.git()?;
             &ours
         } else {
-            other = Repository::open(git_dir)?;
+            other = with_named_config(Repository::open(git_dir)?)?;
             &other
         };
         let (root, stage) = (git.workdir().unwrap_or(git_dir).to_owned(), staging(git_dir)?);
@@ -82,12 +99,15 @@ impl LockedBranch<'_> {
         for change in changes {
             let (staged, sparse) =
                 (survey.is_staged_as_before(change), survey.is_left_out(change)?);
+            let seen = version(&update.root.join(as_path(&change.path)))?;
             let untouched = sparse || survey.is_untouched(change)?;
             if strict && !(staged && untouched) {
                 overlaps.push(change.name());
             }
             update.entries.extend(staged.then(|| change.clone()));
-            update.files.extend((untouched && !sparse).then(|| (change.clone(), None)));
+            if untouched && !sparse {
+                update.files.push(Pending { change: change.clone(), seen, waiting: None });
+            }
         }
         if !overlaps.is_empty() {
             return Err(Blocked::Busy(format!(
@@ -98,7 +118,7 @@ impl LockedBranch<'_> {
         if let Some(shared) = shared {
             update.entries.extend(restage(git, &update.index, shared)?);
         }
-        for (number, (change, waiting)) in update.files.iter_mut().enumerate() {
+        for (number, Pending { change, waiting, .. }) in update.files.iter_mut().enumerate() {
             if let Some(new) = change.new.filter(|it| it.mode != Entry::SUBMODULE) {
                 write(git, &change.path, new, waiting.insert(stage.join(number.to_string())))?;
             }
@@ -246,16 +266,24 @@ fn is_skipped(index: &Index, path: &[u8]) -> bool {
 impl Update {
     /// Writes the files, each in one rename, and then the index.
     pub fn apply(mut self) -> Result<()> {
-        self.files.sort_by_key(|(change, _)| change.new.is_some());
-        for (change, waiting) in &self.files {
+        self.files.sort_by_key(|it| it.change.new.is_some());
+        let mut written = HashSet::new();
+        for Pending { change, seen, waiting } in &self.files {
             let path = self.root.join(as_path(&change.path));
+            // git's locks don't stop an editor. What it saved meanwhile stays, as a local edit.
+            if version(&path)?.is_some_and(|now| Some(now) != *seen) || !self.has_room(change)? {
+                continue;
+            }
             match (change.new, waiting) {
                 (None, _) => self.remove(&path)?,
                 (Some(_), Some(waiting)) => place(waiting, &path)?,
-                (Some(_), None) => fs::create_dir_all(&path).at("create", &path)?,
+                (Some(_), None) => {
+                    seen.map_or(Ok(()), |_| fs::remove_file(&path)).at("remove", &path)?;
+                    fs::create_dir_all(&path).at("create", &path)?;
+                }
             }
+            written.insert(&change.path);
         }
-        let written: HashSet<_> = self.files.iter().map(|(change, _)| &change.path).collect();
         self.entries.sort_by_key(|change| change.new.is_some());
         for change in &self.entries {
             let Some(new) = change.new else {
@@ -275,6 +303,18 @@ impl Update {
             self.index.add(&entry)?;
         }
         self.write_index()
+    }
+
+    /// Whether only folders are above the path, and no file is left below a file's new place.
+    fn has_room(&self, change: &Change) -> Result<bool> {
+        for above in ancestors(&change.path) {
+            if files::look(&self.root.join(as_path(above)))?.is_some_and(|it| !it.is_dir()) {
+                return Ok(false);
+            }
+        }
+        let path = self.root.join(as_path(&change.path));
+        let is_file = change.new.is_some_and(|new| new.mode != Entry::SUBMODULE);
+        Ok(!(is_file && files::look(&path)?.is_some_and(|it| it.is_dir())) || remove_empty(&path))
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
@@ -308,9 +348,6 @@ impl Update {
 fn place(waiting: &Path, path: &Path) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder).at("create", folder)?;
-    if files::look(path)?.is_some_and(|found| found.is_dir()) {
-        remove_empty(path)?;
-    }
     match fs::rename(waiting, path) {
         // A linked worktree may be on another disk than its git directory.
         Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => {
@@ -326,10 +363,9 @@ fn place(waiting: &Path, path: &Path) -> Result<()> {
     }
 }
 
-/// Removes a folder that holds only folders, and fails on a file that has appeared since.
-fn remove_empty(folder: &Path) -> Result<()> {
-    for (name, _) in files::list(folder)?.iter().filter(|(_, found)| found.is_dir()) {
-        remove_empty(&folder.join(as_path(name)))?;
-    }
-    fs::remove_dir(folder).at("remove", folder)
+/// Removes a folder if it holds only folders.
+fn remove_empty(folder: &Path) -> bool {
+    let inner = files::list(folder).unwrap_or_default();
+    inner.iter().all(|(name, found)| found.is_dir() && remove_empty(&folder.join(as_path(name))))
+        && fs::remove_dir(folder).is_ok()
 }

@@ -25,6 +25,7 @@ pub(super) fn git<S: AsRef<OsStr>>(work_tree: &Path, args: impl IntoIterator<Ite
     let mut command = Command::new("git");
     command
         .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"])
+        .args(["-c", "core.safecrlf=false"])
         .args(args)
         .current_dir(work_tree);
     for name in REDIRECTIONS {
@@ -38,8 +39,11 @@ pub(super) fn git<S: AsRef<OsStr>>(work_tree: &Path, args: impl IntoIterator<Ite
 pub(super) fn output(mut command: Command, input: &[u8], purpose: &str) -> Result<Vec<u8>> {
     let failed =
         |cause: &dyn std::fmt::Display| Error::unusable(format!("cannot {purpose}: {cause}"));
-    // Its own group, so that a first Ctrl-C does not cut a landing short.
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // Away from the terminal: a first Ctrl-C does not cut a landing short, and a prompt for a
+    // passphrase fails at once, where in a background group it would wait for ever.
+    // SAFETY: `setsid` is one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     let mut child =
         command.spawn().map_err(|cause| failed(&format!("git: {cause}")).hint("install git"))?;
     let stdin = child.stdin.take();

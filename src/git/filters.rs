@@ -91,6 +91,7 @@ pub(super) fn store(
     };
     let normalises = bytes.contains(&b'\r')
         && !had_crlf()
+        && !has_any(git, path, &["working-tree-encoding"])?
         && (has_any(git, path, &["text", "eol"])?
             || autocrlf(git)
             || setting(git, "core.autocrlf") == "input");

@@ -131,10 +131,7 @@ impl History {
         let mut objects = command::output(list, wanted.as_bytes(), purpose)?;
         objects.extend(commits.iter().flat_map(|id| format!("{id}\n").into_bytes()));
         // git makes the pack in its own object folder and renames it, which can't cross disks.
-        let mut pack = command::git(
-            repo.work_tree(),
-            ["-c", "core.fsync=none", "pack-objects", "-q", "--window=0"],
-        );
+        let mut pack = command::git(repo.work_tree(), ["pack-objects", "-q", "--window=0"]);
         pack.arg(self.objects.join("pack/pack")).env("GIT_OBJECT_DIRECTORY", &self.objects);
         pack.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", quoted(&repo.common_dir().join("objects")));
         command::output(pack, &objects, purpose).map(drop)

@@ -14,7 +14,8 @@ pub struct RepoLock(File);
 
 impl Repo {
     fn lock_path(&self) -> PathBuf {
-        self.common_dir().join("cloche.lock")
+        // Not `*.lock`, which people delete when git complains of one.
+        self.common_dir().join("cloche.pid")
     }
 
     /// `None` while another cloche holds the repository.

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once, PoisonError};
 
-use git2::{ErrorCode, Oid, Repository};
+use git2::{ConfigLevel, ErrorCode, Oid, Reference, Repository};
 use sha2::{Digest, Sha256};
 
 use super::files::At;
@@ -54,14 +54,14 @@ impl Repo {
         let real = |path: &Path| path.canonicalize().at("read", path);
         let (work_tree, git_dir, common_dir) =
             (real(work_tree)?, real(git.path())?, real(git.commondir())?);
-        Ok(Self { work_tree, git_dir, common_dir, idle: Mutex::new(vec![git]) })
+        Ok(Self { work_tree, git_dir, common_dir, idle: Mutex::new(vec![with_named_config(git)?]) })
     }
 
     pub(super) fn git(&self) -> Result<Handle<'_>> {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let git = match idle {
             Some(git) => git,
-            None => Repository::open(&self.git_dir)?,
+            None => with_named_config(Repository::open(&self.git_dir)?)?,
         };
         Ok(Handle { repo: self, git: Some(git) })
     }
@@ -132,14 +132,19 @@ impl Repo {
     }
 
     pub fn find_tip(&self, branch: &str) -> Result<Option<Oid>> {
-        match self.git()?.refname_to_id(&format!("refs/heads/{branch}")) {
-            Err(cause) if cause.code() == ErrorCode::NotFound => Ok(None),
-            Err(cause) if cause.code() == ErrorCode::InvalidSpec => {
-                Err(Error::usage(format!("`{branch}` is not a valid branch name"))
-                    .hint("see `git check-ref-format`"))
-            }
-            other => Ok(Some(other?)),
+        let (git, name) = (self.git()?, format!("refs/heads/{branch}"));
+        if branch.contains('\0') || !Reference::is_valid_name(&name) {
+            return Err(Error::usage(format!("`{branch}` is not a valid branch name"))
+                .hint("see `git check-ref-format`"));
         }
+        let found = match git.find_reference(&name) {
+            Err(cause) if cause.code() == ErrorCode::NotFound => return Ok(None),
+            other => other?,
+        };
+        let Some(real) = found.symbolic_target_bytes() else { return Ok(found.target()) };
+        let real = String::from_utf8_lossy(real.strip_prefix(b"refs/heads/").unwrap_or(real));
+        Err(Error::usage(format!("`{branch}` is only another name for `{real}`"))
+            .hint(format!("use `--branch {real}`")))
     }
 
     pub fn tip(&self, branch: &str) -> Result<Oid> {
@@ -185,6 +190,18 @@ impl Repo {
             fs::File::options().create(true).append(true).open(&path).at("write", &path)?;
         file.write_all(added.as_bytes()).at("write", &path)
     }
+}
+
+/// Reads the config files that git's variables name, as they may hold identity and signing.
+pub(super) fn with_named_config(git: Repository) -> Result<Repository> {
+    for (variable, level) in
+        [("GIT_CONFIG_SYSTEM", ConfigLevel::System), ("GIT_CONFIG_GLOBAL", ConfigLevel::Global)]
+    {
+        if let Some(path) = std::env::var_os(variable).filter(|it| !it.is_empty()) {
+            git.config()?.add_file(Path::new(&path), level, true)?;
+        }
+    }
+    Ok(git)
 }
 
 fn tune_libgit2() {

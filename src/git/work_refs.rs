@@ -1,6 +1,6 @@
 //! The refs that keep work which has not landed.
 
-use git2::{ErrorCode, Oid};
+use git2::{ErrorCode, ObjectType, Oid};
 
 use super::commit::has_line;
 use super::{Repo, RepoLock, files};
@@ -8,18 +8,24 @@ use crate::model::{Result, RunId, TaskId};
 
 /// Marks a commit as one that cloche kept aside, and so may replace.
 const KEPT: &str = "Cloche-Kept: ";
+const LONGEST_NAME: usize = 160;
 
 fn run_ref(run: &RunId) -> String {
     format!("refs/cloche/runs/{run}")
 }
 
-fn task_branch(task: &TaskId) -> String {
-    // A ref is a file, and its name and `.lock` must fit in 255 bytes.
-    let name: String = task.escaped().chars().take(200).collect();
-    format!("cloche/task/{}", name.trim_end_matches('.'))
-}
-
 impl Repo {
+    fn task_branch(&self, task: &TaskId) -> Result<String> {
+        // A ref is a file, so a branch can't be below another, and its name must fit in 255 bytes.
+        let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/task")?).is_some();
+        let mut name = task.escaped();
+        if name.len() > LONGEST_NAME {
+            let digest = Oid::hash_object(ObjectType::Blob, name.as_bytes())?;
+            name = format!("{}-{digest}", &name[..LONGEST_NAME - 41]);
+        }
+        Ok(format!("{}/{name}", if taken { "cloche-task" } else { "cloche/task" }))
+    }
+
     /// Keeps a live run's checkpoint safe from `git gc`.
     pub fn pin(&self, run: &RunId, commit: Oid) -> Result<()> {
         self.git()?.reference(&run_ref(run), commit, true, "cloche: checkpoint")?;
@@ -42,22 +48,21 @@ impl Repo {
     ) -> Result<String> {
         let commit = self.draft_commit(tree, base, &format!("{message}\n\n{KEPT}{run}\n"))?;
         self.sync_commit(commit, base)?;
-        let mut branch = task_branch(task);
+        let mut branch = self.task_branch(task)?;
         while !self.may_replace(&branch)? {
             branch = format!("{branch}-{run}");
         }
-        self.git()?.reference(
-            &format!("refs/heads/{branch}"),
-            commit,
-            true,
-            "cloche: keep work",
-        )?;
+        let name = format!("refs/heads/{branch}");
+        self.git()?.reference(&name, commit, true, "cloche: keep work")?;
+        // `git gc` may have packed it already.
+        let file = self.common_dir().join(name);
+        file.ancestors().take(2).filter(|it| it.exists()).try_for_each(files::sync)?;
         Ok(branch)
     }
 
     /// Removes the branch of a task that has now landed.
     pub fn drop_kept(&self, task: &TaskId) -> Result<()> {
-        let branch = task_branch(task);
+        let branch = self.task_branch(task)?;
         if self.find_tip(&branch)?.is_some() && self.may_replace(&branch)? {
             self.delete_ref(&format!("refs/heads/{branch}"))?;
         }
@@ -80,7 +85,7 @@ impl Repo {
 
     /// libgit2 made these locks, so they bear no mark, but only cloche writes such refs.
     pub(super) fn clear_work_ref_locks(&self, _: &RepoLock) -> Result<()> {
-        for folder in ["refs/cloche/runs", "refs/heads/cloche/task"] {
+        for folder in ["refs/cloche/runs", "refs/heads/cloche/task", "refs/heads/cloche-task"] {
             let entries =
                 std::fs::read_dir(self.common_dir().join(folder)).into_iter().flatten().flatten();
             let mut locks = entries

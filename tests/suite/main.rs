@@ -6,4 +6,8 @@ pub mod harness;
 mod config;
 mod demo_project;
 mod gateway;
+mod git_checkout;
+mod git_fixture;
+mod git_repo;
+mod git_workspace;
 mod init;

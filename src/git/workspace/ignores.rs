@@ -9,6 +9,16 @@ use crate::git::files::{self, as_path};
 use crate::git::tree::{ancestors, join};
 
 const LARGEST_FILE: u64 = 1 << 20;
+const CLASSES: [(&str, &str); 8] = [
+    ("[:alnum:]", "0-9A-Za-z"),
+    ("[:alpha:]", "A-Za-z"),
+    ("[:blank:]", " \t"),
+    ("[:digit:]", "0-9"),
+    ("[:lower:]", "a-z"),
+    ("[:space:]", " \t\n\r"),
+    ("[:upper:]", "A-Z"),
+    ("[:xdigit:]", "0-9A-Fa-f"),
+];
 
 pub(super) struct Ignores {
     private: Vec<u8>,
@@ -25,6 +35,20 @@ impl Ignores {
 
     pub(super) fn start_scan(&mut self) {
         self.texts.clear();
+    }
+
+    /// An `info/exclude` file that hides from git what a snapshot leaves out.
+    pub(super) fn outside_commits(&self, kept: &[Vec<u8>]) -> Vec<u8> {
+        let mut text = self.private.clone();
+        for path in kept {
+            text.extend(b"\n/");
+            for &byte in path {
+                text.extend(b"*?[\\ ".contains(&byte).then_some(b'\\'));
+                text.push(byte);
+            }
+        }
+        text.push(b'\n');
+        text
     }
 
     /// Every folder above `path` must be a real one, not a symlink.
@@ -57,10 +81,38 @@ fn verdict(
         let mut builder = GitignoreBuilder::new(".");
         for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
             // git skips a pattern that it can't read, too.
-            let _ = builder.add_line(None, line);
+            let _ = as_glob(line).map(|glob| builder.add_line(None, &glob).is_ok());
         }
         compiled.insert(text.to_vec(), builder.build().unwrap_or_else(|_| Gitignore::empty()));
     }
     let matched = compiled.get(text)?.matched(as_path(path), is_folder);
     (!matched.is_none()).then(|| matched.is_ignore())
+}
+
+/// git's pattern in globset's dialect, where braces are special and classes have no names.
+fn as_glob(pattern: &str) -> Option<String> {
+    let (mut glob, mut rest, mut in_class) = (String::new(), pattern, false);
+    while let Some(next) = rest.chars().next() {
+        if in_class && let Some((name, range)) = CLASSES.iter().find(|it| rest.starts_with(it.0)) {
+            glob.push_str(range);
+            rest = &rest[name.len()..];
+            continue;
+        }
+        let mut length = next.len_utf8();
+        match next {
+            '\\' if !in_class => length += rest[1..].chars().next()?.len_utf8(),
+            '{' | '}' if !in_class => glob.push('\\'),
+            '[' if !in_class => {
+                in_class = true;
+                // A bracket that comes first is a member.
+                let opening = ["[]", "[!]", "[^]"].into_iter().find(|it| rest.starts_with(it));
+                length = opening.map_or(1, str::len);
+            }
+            ']' => in_class = false,
+            _ => {}
+        }
+        glob.push_str(&rest[..length]);
+        rest = &rest[length..];
+    }
+    (!in_class).then_some(glob)
 }

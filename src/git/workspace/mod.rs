@@ -7,7 +7,7 @@ mod stat_cache;
 mod throwaway;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use git2::{Oid, Repository};
@@ -61,10 +61,12 @@ impl Workspace {
         std::fs::create_dir_all(root).at("create", root)?;
         files::give(root, owner)?;
         let tidy = |path: &&Path| {
-            path.components().collect::<PathBuf>().into_os_string().into_encoded_bytes()
+            let names = path.components().filter(|it| *it != Component::CurDir);
+            names.collect::<PathBuf>().into_os_string().into_encoded_bytes()
         };
+        let kept = kept.iter().map(tidy).filter(|path| !path.is_empty()).collect();
         Ok(Self {
-            place: Place { root: root.to_owned(), kept: kept.iter().map(tidy).collect(), owner },
+            place: Place { root: root.to_owned(), kept, owner },
             cache: StatCache::open(state)?,
             ignores: Ignores::new(repo.private_ignores()?),
             tree: Oid::ZERO_SHA1,
@@ -124,30 +126,43 @@ impl Workspace {
 fn store(git: &Repository, root: &Path, change: &mut Change, cache: &mut StatCache) -> Result<()> {
     let path = root.join(as_path(&change.path));
     let (Some(new), Some(found)) = (&mut change.new, files::look(&path)?) else { return Ok(()) };
-    let bytes = files::content(&path, &found)?;
+    let (bytes, unfiltered) = (files::content(&path, &found)?, new.id);
     new.id = match new.is_file() {
         true => filters::store(git, &change.path, &bytes, change.old.map(|old| old.id))?,
         false => git.blob(&bytes)?,
     };
     cache.record(false, &change.path, *new, Some(&found));
+    if new.id != unfiltered {
+        cache.mark_filtered(&change.path);
+    }
     Ok(())
 }
 
 /// Whether some file system would take `name` for `.git`, or for a way out of its folder.
 fn is_forbidden(name: &[u8]) -> bool {
-    if matches!(name, [] | b"." | b"..") || name.contains(&b'/') {
-        return true;
+    matches!(name, [] | b"." | b"..")
+        || name.contains(&b'/')
+        || reads_as(name, |it| matches!(it, ".git" | "git~1"))
+}
+
+/// Whether some file system would take `name` for `.gitmodules`.
+fn is_gitmodules(name: &[u8]) -> bool {
+    let short_forms = ["gitmod~", "gi7eba~"];
+    reads_as(name, |it| it == ".gitmodules" || short_forms.iter().any(|form| it.starts_with(form)))
+}
+
+/// Tests `name` as NTFS and HFS+ read it. Every name of git's own has a `g`.
+fn reads_as(name: &[u8], test: impl Fn(&str) -> bool) -> bool {
+    if !name.iter().any(|byte| byte.eq_ignore_ascii_case(&b'g')) {
+        return false;
     }
     let ignorable = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let suspect = name.iter().any(|byte| byte.eq_ignore_ascii_case(&b'g'));
-    suspect && {
-        let folded: String =
-            String::from_utf8_lossy(name).chars().filter(|c| !ignorable(c)).collect();
-        folded.split('\\').any(|part| {
-            let part = part.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
-            part.eq_ignore_ascii_case(".git") || part.eq_ignore_ascii_case("git~1")
-        })
-    }
+    let text = String::from_utf8_lossy(name);
+    let folded: String =
+        text.chars().filter(|c| !ignorable(c)).map(|c| c.to_ascii_lowercase()).collect();
+    folded
+        .split('\\')
+        .any(|part| test(part.split(':').next().unwrap_or_default().trim_end_matches(['.', ' '])))
 }
 
 /// The user's own checkout of the submodule `name` of `parent`, if it has `commit`.

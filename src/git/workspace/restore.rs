@@ -1,5 +1,6 @@
 //! Moving a workspace to a tree by difference.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -133,19 +134,24 @@ impl<'a> Restore<'a> {
             }
             files::remove(&file)?;
         }
+        let mut filtered = false;
         if entry.mode == Entry::SYMLINK {
             std::os::unix::fs::symlink(as_path(blob.content()), &file).at("create", &file)?;
             files::give(&file, self.place.owner)?;
         } else {
             let bytes = filters::for_workspace(from.git, &path[from.prefix..], &blob)?;
+            filtered = matches!(bytes, Cow::Owned(_));
             files::create(&file, &bytes, entry.mode == Entry::EXECUTABLE, self.place.owner)?;
         }
         self.cache.record(nested, path, entry, files::look(&file)?.as_ref());
+        if filtered {
+            self.cache.mark_filtered(path);
+        }
         Ok(())
     }
 }
 
 /// Whether a file is as we would write it, in the ways that git does not record.
 fn is_plain(found: &Metadata) -> bool {
-    found.mode() & 0o600 == 0o600 && found.nlink() == 1
+    found.mode() & 0o7600 == 0o600 && found.nlink() == 1
 }

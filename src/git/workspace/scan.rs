@@ -8,7 +8,7 @@ use git2::{Repository, Tree};
 
 use super::ignores::Ignores;
 use super::stat_cache::StatCache;
-use super::{Place, Source, is_forbidden, submodule};
+use super::{Place, Source, is_forbidden, is_gitmodules, submodule};
 use crate::git::files::{self, as_path};
 use crate::git::tree::{ancestors, join};
 use crate::git::{Change, Entry};
@@ -194,7 +194,7 @@ impl<'a> Scan<'a> {
             )));
         }
         if mode == Entry::SYMLINK
-            && name.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(".gitmodules"))
+            && path.rsplit(|&byte| byte == b'/').next().is_some_and(is_gitmodules)
         {
             return Err(Stop::Refused(format!(
                 "`{name}` is a symlink, which git does not allow: remove it"

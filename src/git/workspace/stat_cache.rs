@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use git2::{Index, IndexEntry, IndexTime, ObjectType, Oid};
+use git2::{Index, IndexEntry, IndexEntryFlag, IndexTime, ObjectType, Oid};
 
 use crate::git::Entry;
 use crate::git::files::{self, At, as_path};
@@ -59,6 +59,7 @@ pub(in crate::git) fn index_entry(
 
 impl StatCache {
     pub(super) fn open(folder: &Path) -> Result<Self> {
+        fs::create_dir_all(folder).at("create", folder)?;
         let (live, clock) = (folder.join("index"), folder.join("clock"));
         files::remove(&folder.join("index.lock"))?;
         files::remove(&live)?;
@@ -120,6 +121,15 @@ impl StatCache {
     ) {
         // A path that libgit2 won't index is merely read each time.
         let _ = self.side(nested).add(&index_entry(path, entry, found));
+    }
+
+    /// Notes that a file is a filtered form of its blob. The agent's git has no filters, so it is
+    /// told to take the file as unchanged.
+    pub(super) fn mark_filtered(&mut self, path: &[u8]) {
+        if let Some(mut entry) = self.index.get_path(as_path(path), 0) {
+            entry.flags |= IndexEntryFlag::VALID.bits();
+            let _ = self.index.add(&entry);
+        }
     }
 
     /// Whether `path`, or something below it, was a tracked file.

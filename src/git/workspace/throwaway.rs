@@ -27,8 +27,9 @@ impl Workspace {
     pub fn add_repository(&mut self, base: Oid, history: &History, objects: &Path) -> Result<()> {
         let shallow = history.include(&self.repo, base)?;
         let (git_dir, owner) = (self.place.root.join(".git"), self.place.owner);
+        files::remove(&git_dir)?;
         files::create_folder(&git_dir, owner)?;
-        for folder in ["objects", "objects/info", "refs"] {
+        for folder in ["info", "objects", "objects/info", "refs"] {
             files::create_folder(&git_dir.join(folder), owner)?;
         }
         let write =
@@ -36,6 +37,7 @@ impl Workspace {
         write("HEAD", b"ref: refs/heads/cloche\n")?;
         write("packed-refs", format!("{base} refs/heads/cloche\n").as_bytes())?;
         write("config", CONFIG.as_bytes())?;
+        write("info/exclude", &self.ignores.outside_commits(&self.place.kept))?;
         // Not every reader of this file knows git's quoting, so it is used only where it must be.
         let plain = objects.to_str().filter(|path| !path.contains('\n')).map(str::to_owned);
         write(
