@@ -48,6 +48,8 @@ pub struct Bubblewrap {
     program: PathBuf,
     /// What is the same for every session.
     arguments: Arguments,
+    /// The relay's arguments.
+    limits: Vec<String>,
     variables: Variables,
     tools: String,
     marks: Marks,
@@ -64,6 +66,7 @@ impl Bubblewrap {
         let bubblewrap = Self {
             program,
             arguments: common_arguments(setting, &toolchains)?,
+            limits: limits(setting),
             tools: toolchains.fingerprint(),
             variables: [toolchains.variables, setting.passed.clone()].concat(),
             marks: Marks::new(&setting.site.owner),
@@ -75,6 +78,10 @@ impl Bubblewrap {
             if !error.hints.is_empty() {
                 return error;
             }
+            let error = match bubblewrap.limits.as_slice() {
+                [] => error,
+                limits => error.hint(format!("its limits may be too low: {}", limits.join(", "))),
+            };
             error.hint(
                 "it needs unprivileged user namespaces, which most containers forbid: see the \
                  sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns",
@@ -110,6 +117,7 @@ impl Sandbox for Bubblewrap {
         let mut command = Command::new(&self.program);
         command.args(arguments.0).current_dir("/");
         command.args(["--remount-ro", "/", "--chdir", inside::WORKSPACE, inside::RELAY]);
+        command.args(&self.limits);
         let link = child::launch(command, self.marks.next(), &self.endings).await?;
         Session::open(link, Places::isolated(), &self.variables).await
     }
@@ -131,6 +139,28 @@ impl Arguments {
         self.0.push(option.into());
         self.0.extend(paths.map(OsString::from));
     }
+}
+
+/// With no cgroup to hand these are looser than a container's, so none is set unasked.
+fn limits(Setting { config, events, .. }: &Setting<'_>) -> Vec<String> {
+    let mut limits = Vec::new();
+    if let Some(bytes) = config.memory {
+        events.info("bubblewrap holds each process to `sandbox.memory`, but not their sum");
+        limits.push(format!("memory={bytes}"));
+    }
+    if let Some(cpus) = config.cpus {
+        if cpus.fract() != 0.0 {
+            events.warn(format!("bubblewrap rounds `sandbox.cpus` up to {}", cpus.ceil()));
+        }
+        limits.push(format!("cpus={}", cpus.ceil()));
+    }
+    match config.pids {
+        Some(_) if geteuid().is_root() => {
+            events.warn("bubblewrap cannot honour `sandbox.pids` while cloche runs as root");
+        }
+        pids => limits.extend(pids.map(|count| format!("pids={count}"))),
+    }
+    limits
 }
 
 fn common_arguments(setting: &Setting<'_>, toolchains: &Toolchains) -> Result<Arguments> {

@@ -35,18 +35,13 @@ pub async fn connect_with(
         }
         SandboxKind::Bubblewrap => {
             let sandbox = Bubblewrap::connect(&setting).await?;
-            warn_of_container_settings("bubblewrap", &setting);
+            warn_of_image("bubblewrap", &setting);
             Ok(Arc::new(sandbox))
         }
         SandboxKind::Local => {
             let sandbox = Local::connect(&setting).await?;
-            warn_of_container_settings("local", &setting);
-            if !config.network_allow.is_empty() {
-                events.warn(
-                    "the local sandbox cannot enforce `sandbox.network_allow`: \
-                     a command that ignores the proxy variables reaches any host",
-                );
-            }
+            warn_of_image("local", &setting);
+            warn_of_no_isolation(&setting);
             Ok(Arc::new(sandbox))
         }
     }
@@ -75,7 +70,7 @@ async fn best(setting: &Setting<'_>) -> Result<Arc<dyn Sandbox>> {
             } else {
                 setting.events.info(choice)
             }
-            warn_of_container_settings("bubblewrap", setting);
+            warn_of_image("bubblewrap", setting);
             Ok(Arc::new(sandbox))
         }
         Err(no_bubblewrap) => {
@@ -92,19 +87,24 @@ fn no_image() -> Error {
         .hint(format!("set `sandbox.image`, or write {DOCKERFILE} (`cloche init` does)"))
 }
 
-fn warn_of_container_settings(sandbox: &str, Setting { config, site, events, .. }: &Setting<'_>) {
+fn warn_of_image(sandbox: &str, Setting { config, site, events, .. }: &Setting<'_>) {
+    let instead = format!("the {sandbox} sandbox uses this machine's tools");
+    if config.image.is_some() {
+        events.warn(format!("{instead}, not `sandbox.image`"));
+    } else if site.repo_root.join(DOCKERFILE).exists() {
+        events.info(format!("{instead}, not {DOCKERFILE}"));
+    }
+}
+
+fn warn_of_no_isolation(Setting { config, events, .. }: &Setting<'_>) {
     let settings = [
-        ("`sandbox.image`", config.image.is_some()),
         ("`sandbox.memory`", config.memory.is_some()),
         ("`sandbox.cpus`", config.cpus.is_some()),
         ("`sandbox.pids`", config.pids.is_some()),
+        ("`sandbox.network_allow`", !config.network_allow.is_empty()),
     ];
     let unmet: Vec<_> = settings.into_iter().filter_map(|(key, set)| set.then_some(key)).collect();
     if !unmet.is_empty() {
-        let unmet = unmet.join(", ");
-        events.warn(format!("the {sandbox} sandbox cannot honour {unmet}: only a container can"));
-    }
-    if site.repo_root.join(DOCKERFILE).exists() {
-        events.info(format!("the {sandbox} sandbox uses this machine's tools, not {DOCKERFILE}"));
+        events.warn(format!("the local sandbox cannot enforce {}", unmet.join(", ")));
     }
 }

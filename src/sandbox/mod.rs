@@ -49,7 +49,7 @@ pub trait Sandbox: Send + Sync {
     fn inside(&self, mount: &Mount) -> PathBuf;
 
     /// The user and group that must own what the host writes in a [`Spec`]'s folders, when commands
-    /// could not change it otherwise.
+    /// could not change it otherwise. `start` sees to the folders themselves.
     fn owner(&self) -> Option<(u32, u32)> {
         None
     }

@@ -1,7 +1,6 @@
 //! Trying a sandbox out, so that its faults show before a task is claimed.
 
 use std::fs;
-use std::os::unix::fs::chown;
 
 use super::session::START_DEADLINE;
 use super::{Command, Exit, Sandbox, Site, Spec, support};
@@ -13,10 +12,7 @@ pub async fn run(sandbox: &dyn Sandbox, site: &Site, script: &str, get_sh: &str)
     let scratch = tempfile::Builder::new().prefix("trial-").tempdir_in(&parent);
     let scratch = scratch.map_err(|cause| Error::io("write in", &parent, &cause))?;
     let folder = scratch.path().join("files");
-    let (uid, gid) = sandbox.owner().unzip();
-    fs::create_dir(&folder)
-        .and_then(|()| chown(&folder, uid, gid))
-        .map_err(|cause| Error::io("create", &folder, &cause))?;
+    fs::create_dir(&folder).map_err(|cause| Error::io("create", &folder, &cause))?;
     let spec =
         Spec { workspace: folder.clone(), home: folder.clone(), exchange: folder, mounts: vec![] };
 

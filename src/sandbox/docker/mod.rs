@@ -7,6 +7,7 @@ mod policy;
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -208,7 +209,14 @@ impl Sandbox for Container {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Session> {
-        let blueprint = self.blueprint(&spec.resolved()?)?;
+        let spec = spec.resolved()?;
+        if let Some((uid, gid)) = self.owner() {
+            for folder in [&spec.workspace, &spec.home, &spec.exchange] {
+                chown(folder, Some(uid), Some(gid))
+                    .map_err(|cause| Error::io("change the owner of", folder, &cause))?;
+            }
+        }
+        let blueprint = self.blueprint(&spec)?;
         let cause = match timeout(START_DEADLINE, self.launch(blueprint)).await {
             Ok(Ok(link)) => return Session::open(link, Places::isolated(), &self.variables).await,
             Ok(Err(error)) => reason(&error),

@@ -5,6 +5,8 @@
 
 mod command;
 mod connections;
+#[cfg(target_os = "linux")]
+mod limits;
 mod link;
 mod processes;
 mod sys;
@@ -33,6 +35,8 @@ fn main() -> ExitCode {
 
 fn serve() -> io::Result<()> {
     sys::become_supervisor()?;
+    #[cfg(target_os = "linux")]
+    std::env::args().skip(1).try_for_each(|limit| limits::apply(&limit))?;
     let (connections, port) = Connections::listen()?;
     link::send(Kind::Ready, port.into(), &[]);
 
