@@ -3,6 +3,7 @@
 
 pub mod harness;
 
+mod agent;
 mod config;
 mod demo_project;
 mod gateway;
@@ -11,3 +12,8 @@ mod git_fixture;
 mod git_repo;
 mod git_workspace;
 mod init;
+mod sandbox;
+mod sandbox_docker;
+mod sandbox_endings;
+mod sandbox_isolation;
+mod sandbox_rig;
