@@ -34,7 +34,7 @@ use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
 use super::orphans::{Marks, random_name};
 use super::session::{Places, START_DEADLINE, inside};
 use super::{Mount, Sandbox, Session, Setting, Spec, support, trial};
-use crate::config::SandboxKind;
+use crate::config::{SandboxConfig, SandboxKind};
 use crate::model::{Error, Result};
 
 pub const DOCKERFILE: &str = ".norma/Dockerfile";
@@ -96,7 +96,7 @@ impl Container {
         if !accounts.exists() {
             let get_sh = "use an image that has a shell: gates and setup commands need one";
             let passwd = trial::run(&container, setting.site, PRINT_ACCOUNTS, get_sh).await;
-            let passwd = passwd.map_err(|error| unfit(error, source))?;
+            let passwd = passwd.map_err(|error| unfit(error, source, setting.config))?;
             support::install_accounts(&accounts, &passwd, *user)?;
         }
         container.accounts = Some(accounts);
@@ -250,12 +250,16 @@ impl Sandbox for Container {
     }
 }
 
-fn unfit(error: Error, source: &Source) -> Error {
+fn unfit(error: Error, source: &Source, config: &SandboxConfig) -> Error {
     let error = error.context(format!("cannot use {source}"));
     if !error.hints.is_empty() {
         return error;
     }
-    error.hint(format!("it must be a Linux image for {}", std::env::consts::ARCH))
+    let error = error.hint(format!("it must be a Linux image for {}", std::env::consts::ARCH));
+    if config.memory.is_none() && config.pids.is_none() {
+        return error;
+    }
+    error.hint("`sandbox.memory` or `sandbox.pids` may be too low")
 }
 
 fn bind(host: &Path, inside: &Path, read_only: bool) -> Result<models::Mount> {
