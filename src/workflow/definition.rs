@@ -10,6 +10,8 @@ use crate::model::Decision;
 
 pub(super) const SUCCESS: &str = "success";
 pub(super) const FAIL: &str = "fail";
+pub(super) const APPROVED: &str = "approved";
+const REJECTED: &str = "rejected";
 pub(super) const GIVE_UP: &str = "give-up";
 /// Results that every step has, declared or not.
 pub(super) const IMPLICIT_RESULTS: [&str; 2] = ["timeout", "token-limit"];
@@ -82,6 +84,10 @@ pub enum Action {
     Poll {
         run: String,
         interval: Duration,
+    },
+    /// Waits for a person, who is shown `request`. [`Step::result_for`] words their answer.
+    Approval {
+        request: Template,
     },
 }
 
@@ -162,6 +168,7 @@ impl Workflow {
             ("collect", !self.collects.is_empty()),
             ("workflow_name", any(|it| matches!(it.action, Action::Workflow { .. }))),
             ("poll", any(|it| matches!(it.action, Action::Poll { .. }))),
+            ("approval", any(|it| matches!(it.action, Action::Approval { .. }))),
             ("host", self.host),
             ("container", self.container.is_some() || any(|it| it.container.is_some())),
             ("agent", any(|it| it.agent != AgentCommand::default())),
@@ -192,10 +199,21 @@ impl Step {
 
     /// The result of a command that ended well or badly. A marker beats the exit code.
     pub fn result_for(&self, success: bool, marker: Option<&str>) -> String {
-        marker.unwrap_or(if success { self.good_result() } else { FAIL }).to_owned()
+        marker.unwrap_or(if success { self.good_result() } else { self.bad_result() }).to_owned()
+    }
+
+    fn answers_with(&self, result: &str) -> bool {
+        matches!(self.action, Action::Approval { .. }) && self.declares(result)
+    }
+
+    fn bad_result(&self) -> &str {
+        if self.answers_with(REJECTED) { REJECTED } else { FAIL }
     }
 
     fn good_result(&self) -> &str {
+        if self.answers_with(APPROVED) {
+            return APPROVED;
+        }
         let first = self.results.iter().find(|it| !is_failure(it));
         first.filter(|_| !self.declares(SUCCESS)).map_or(SUCCESS, String::as_str)
     }
@@ -215,7 +233,9 @@ impl Step {
     /// The steps whose output its prompt names, as `step.NAME.output`.
     pub fn outputs_read(&self) -> impl Iterator<Item = &str> {
         let variables = match &self.action {
-            Action::Agent { prompt } => Some(prompt.variables()),
+            Action::Agent { prompt: text } | Action::Approval { request: text } => {
+                Some(text.variables())
+            }
             _ => None,
         };
         variables.into_iter().flatten().filter_map(output_of)
@@ -235,6 +255,7 @@ impl Action {
             Self::Gate => "gate",
             Self::Workflow { .. } => "workflow",
             Self::Poll { .. } => "poll",
+            Self::Approval { .. } => "approval",
         }
     }
 }

@@ -74,7 +74,7 @@ impl Report {
             line: None,
             column: None,
             message: format!("cannot read it: {cause}"),
-            hint: "check the path; a workflow file is UTF-8 text".into(),
+            hint: "a workflow is a small text file, saved as UTF-8".into(),
             excerpt: String::new(),
         });
     }

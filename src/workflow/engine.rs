@@ -1,13 +1,17 @@
 //! Decides which step runs next. Pure state: the caller runs the steps and saves the engine.
 //!
 //! A branch of the flow carries its *trail*, the steps that led to it. Going to a step on the
-//! trail is a *return*: it waits until the branches that came from that step have ended, starts a
-//! new iteration, and voids the results collected since that step last ran.
+//! trail is a *return*, and starts a new iteration.
+//!
+//! A branch also carries its *basis*: the steps that it rests on, because every way taken to it
+//! led through them. A step that runs again first waits for the steps that rest on it, and then
+//! voids what they gave to a collect. The trail can't serve here: after `test -> fix -> lint`, the
+//! new `lint` has `test` on its trail, yet must outlive the `test` that runs beside it.
 //!
 //! `max_iterations` bounds returns. A loop through a step with `max_attempts` is bounded by that
 //! step instead, so it uses none of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,11 +48,13 @@ pub enum End {
 
 /// Steps, each with the id of its launch.
 type Trail = BTreeMap<String, u32>;
+type Basis = BTreeSet<String>;
 
 /// A branch of the flow, between two steps.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Branch {
     trail: Trail,
+    basis: Basis,
     iteration: u32,
     /// The step and result that it left last.
     from: Option<(String, String)>,
@@ -91,6 +97,8 @@ pub struct Engine {
     attempts: BTreeMap<String, u32>,
     /// The trail by which each step was last reached. A return resumes it.
     approaches: BTreeMap<String, Trail>,
+    /// The basis of each step whose last run still stands.
+    bases: BTreeMap<String, Basis>,
     reached_done: bool,
     /// The first thing that went wrong.
     failure: Option<End>,
@@ -180,7 +188,9 @@ impl Engine {
     /// After `Done`, goes back to `do`, or else to the first step that keeps its edits, as a new
     /// iteration. False when there is no such step or no iteration left.
     pub fn repair(&mut self, workflow: &Workflow) -> bool {
-        let edits = |step: &&Step| !step.discards_edits && !matches!(step.action, Action::Gate);
+        let edits = |step: &&Step| {
+            !step.discards_edits && !matches!(step.action, Action::Gate | Action::Approval { .. })
+        };
         let Some(step) = workflow.step("do").or_else(|| workflow.steps.iter().find(edits)) else {
             return false;
         };
@@ -192,7 +202,8 @@ impl Engine {
         self.iteration += 1;
         self.reached_done = false;
         let trail = self.approaches.get(&step.name).cloned().unwrap_or_default();
-        let branch = Branch { trail, iteration: self.iteration, from: None };
+        let basis = self.bases.get(&step.name).cloned().unwrap_or_default();
+        let branch = Branch { trail, basis, iteration: self.iteration, from: None };
         self.waiting.push(Waiting { step: step.name.clone(), branch });
         true
     }
@@ -201,10 +212,7 @@ impl Engine {
     fn take_startable(&mut self) -> Option<Waiting> {
         let startable = self.waiting.iter().enumerate().filter_map(|(at, waiting)| {
             let returns_to = waiting.branch.trail.get(&waiting.step).copied();
-            let is_held = self.running.iter().any(|it| {
-                it.launch.step == waiting.step
-                    || (returns_to.is_some() && it.branch.trail.contains_key(&waiting.step))
-            });
+            let is_held = self.running.iter().any(|it| it.branch.basis.contains(&waiting.step));
             (!is_held).then_some((returns_to.map(std::cmp::Reverse), at))
         });
         let (_, at) = startable.min()?;
@@ -238,9 +246,7 @@ impl Engine {
         }
         self.approaches.insert(name.clone(), branch.trail.clone());
         branch.trail.insert(name.clone(), self.launches);
-        for join in &mut self.joins {
-            join.arrived.retain(|_, arrival| !arrival.trail.contains_key(&name));
-        }
+        self.supersede(&name, &mut branch.basis);
         if gives_up {
             self.leave(workflow, step, GIVE_UP, branch);
             return None;
@@ -248,6 +254,19 @@ impl Engine {
         let launch = Launch { id: self.launches, step: name, iteration: self.iteration };
         self.running.push(Running { launch: launch.clone(), branch, lost: false });
         Some(launch)
+    }
+
+    /// Voids all that rests on the last run of `step`, and settles the basis of its new run.
+    fn supersede(&mut self, step: &str, basis: &mut Basis) {
+        if let Some(earlier) = self.bases.get(step) {
+            basis.retain(|it| earlier.contains(it));
+        }
+        basis.insert(step.to_owned());
+        self.bases.retain(|_, it| !it.contains(step));
+        self.bases.insert(step.to_owned(), basis.clone());
+        for join in &mut self.joins {
+            join.arrived.retain(|_, arrival| !arrival.basis.contains(step));
+        }
     }
 
     /// Counts a return as an iteration, once for all branches that return side by side.
@@ -283,8 +302,15 @@ impl Engine {
         if !workflow.edges().any(|(from, _)| *from == outlet) {
             return self.go_to(&Target::Abort, branch);
         }
-        for wire in workflow.wires.iter().filter(|it| it.from == outlet) {
-            self.go_to(&wire.to, branch.clone());
+        let targets = workflow.wires.iter().filter(|it| it.from == outlet).map(|it| &it.to);
+        let returns = targets.clone().any(|it| branch.trail.contains_key(it.name()));
+        for target in targets {
+            let mut branch = branch.clone();
+            // A step that runs again beside a return is in the new iteration too.
+            if returns && self.bases.contains_key(target.name()) {
+                branch.trail.entry(target.name().to_owned()).or_default();
+            }
+            self.go_to(target, branch);
         }
         for (at, collect) in workflow.collects.iter().enumerate() {
             if collect.inputs.contains(&outlet) {
@@ -301,8 +327,8 @@ impl Engine {
             return;
         }
         // `any` keeps the arrival that fired it, and lets the rest of that round go by.
-        let came_round = branch.trail.get(collect.to.name()).is_some_and(|&id| id > join.fired_at);
-        if join.arrived.is_empty() || came_round {
+        let ran_since = |step: &str| branch.trail.get(step).is_some_and(|&id| id > join.fired_at);
+        if (join.arrived.is_empty() && ran_since(&outlet.step)) || ran_since(collect.to.name()) {
             join.arrived = BTreeMap::from([(outlet.to_string(), branch.clone())]);
             join.fired_at = self.launches;
             self.go_to(&collect.to, branch);
@@ -321,7 +347,10 @@ impl Engine {
                 continue;
             }
             let mut joined = Branch::default();
-            join.arrived.values().for_each(|arrival| joined.merge(arrival));
+            for arrival in join.arrived.values() {
+                joined.merge(arrival);
+                joined.basis.extend(arrival.basis.iter().cloned());
+            }
             self.joins[at].has_news = false;
             self.go_to(&collect.to, joined);
         }
@@ -336,7 +365,10 @@ impl Engine {
             }
             // Branches that wait for the same step go on as one.
             Target::Step(step) => match self.waiting.iter_mut().find(|it| it.step == *step) {
-                Some(waiting) => waiting.branch.merge(&branch),
+                Some(waiting) => {
+                    waiting.branch.merge(&branch);
+                    waiting.branch.basis.retain(|it| branch.basis.contains(it));
+                }
                 None => self.waiting.push(Waiting { step: step.clone(), branch }),
             },
         }

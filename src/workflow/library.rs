@@ -86,6 +86,22 @@ impl Library {
         Ok(library)
     }
 
+    /// The workflows in `text`, over the built-ins. `file` names it, and locates its prompts.
+    pub fn from_text(repo_root: &Path, file: &Path, text: &str) -> Self {
+        let mut library = Self::empty(repo_root);
+        library.add(Source::new(file, text), 0);
+        library.add_builtins(1);
+        library
+    }
+
+    /// The workflows in one file, over the built-ins.
+    pub fn from_file(repo_root: &Path, file: &Path) -> Self {
+        let mut library = Self::empty(repo_root);
+        library.add_file(file, 0);
+        library.add_builtins(1);
+        library
+    }
+
     /// The workflow called `name`, or else all its faults and those of its sub-workflows.
     pub fn get(&self, name: &str) -> Result<Arc<Workflow>> {
         let names = self.calls().reach([name]);

@@ -1,12 +1,13 @@
 //! The workflow language and its engine. The only I/O is reading workflow and prompt files.
 //!
-//! A file goes through `syntax` (what was written), `compile` (what it means) and `graph` (whether
-//! it can end) to become a [`Workflow`]. An [`Engine`] then says which step comes next.
+//! A file goes through `syntax` (what was written) and `compile` (what it means, and whether it can
+//! end) to become a [`Workflow`]. An [`Engine`] then says which step comes next.
 
 mod builtin;
 mod compile;
 mod definition;
 mod diagnostic;
+mod draw;
 mod engine;
 mod graph;
 mod library;

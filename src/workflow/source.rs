@@ -21,6 +21,7 @@ pub(super) struct Source {
 impl Source {
     pub fn new(path: impl Into<PathBuf>, text: &str) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        let text = text.replace('\r', "\n");
         Self { path: path.into(), text, is_builtin: false }
     }
 
@@ -38,6 +39,9 @@ impl Source {
         File::open(&full)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_BYTES {
             return Err(io::Error::other(format!("it is larger than {} KiB", MAX_BYTES / 1024)));
+        }
+        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=255, ..] | [1..=255, 0, ..] = *bytes {
+            return Err(io::Error::other("it is in UTF-16"));
         }
         let text = str::from_utf8(&bytes).map_err(|fault| {
             let line = memchr::memchr_iter(b'\n', &bytes[..fault.valid_up_to()]).count() + 1;

@@ -6,6 +6,8 @@ use pest::error::{ErrorVariant, InputLocation};
 use super::diagnostic::{Reporter, either};
 use super::source::Span;
 
+const MAX_WORKFLOWS: usize = 100;
+
 #[derive(pest_derive::Parser)]
 #[grammar = "workflow/grammar.pest"]
 struct Grammar;
@@ -112,7 +114,12 @@ pub(super) fn parse(reporter: &mut Reporter) -> Vec<Workflow> {
     match Grammar::parse(Rule::file, &reporter.source.text) {
         Ok(file) => {
             let parts = file.flat_map(Pair::into_inner);
-            parts.filter(|it| it.as_rule() == Rule::workflow).map(workflow).collect()
+            let mut workflows = parts.filter(|it| it.as_rule() == Rule::workflow).map(workflow);
+            let kept = workflows.by_ref().take(MAX_WORKFLOWS).collect();
+            let Some(extra) = workflows.next() else { return kept };
+            let message = format!("this file holds more than {MAX_WORKFLOWS} workflows");
+            reporter.error(&extra.name.span, message, "split it");
+            Vec::new()
         }
         Err(error) => {
             explain(&error, reporter);
@@ -225,6 +232,12 @@ fn unescape(quoted: &str) -> String {
     text
 }
 
+/// Where the byte `at` of a string's text was written in `quoted`, the string with its quotes.
+pub(super) fn offset_in(quoted: &str, at: usize) -> usize {
+    let is_escape = |rest: &[u8]| matches!(rest, [b'\\', b'n' | b't' | b'"' | b'\\', ..]);
+    (0..at).fold(1, |offset, _| offset + 1 + usize::from(is_escape(&quoted.as_bytes()[offset..])))
+}
+
 fn explain(error: &pest::error::Error<Rule>, reporter: &mut Reporter) {
     let text = &reporter.source.text;
     let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
@@ -244,7 +257,12 @@ fn explain(error: &pest::error::Error<Rule>, reporter: &mut Reporter) {
         let message = format!("expected {expected}, but the file ends");
         return reporter.error(&(end..end), message, "close every `{`, `[` and `(`");
     };
-    let found = if rest.starts_with(found) { found } else { &rest[..0] };
+    if let Some(odd) = rest.chars().next().filter(|&c| is_invisible(c)) {
+        let message = format!("unexpected character U+{:04X}", u32::from(odd));
+        let hint = "it may have been pasted in unseen: delete it, or type a plain space";
+        return reporter.error(&(at..at + odd.len_utf8()), message, hint);
+    }
+    let at = at + rest.len() - rest.trim_start().len();
     let place = at..at + found.len();
     if rest.starts_with('"') && Grammar::parse(Rule::string, rest).is_err() {
         let hint = "add the closing `\"`, here or in an earlier string";
@@ -260,6 +278,11 @@ fn explain(error: &pest::error::Error<Rule>, reporter: &mut Reporter) {
         _ => "a step is `step NAME { key = value }`, and a wire is `STEP:RESULT -> TARGET`",
     };
     reporter.error(&place, format!("expected {expected}, found `{found}`"), hint);
+}
+
+fn is_invisible(c: char) -> bool {
+    let is_blank = c.is_whitespace() || c.is_control();
+    (is_blank && !" \t\n".contains(c)) || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}')
 }
 
 fn describe(rule: Rule) -> Option<&'static str> {

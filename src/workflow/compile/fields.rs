@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::workflow::definition::{AgentCommand, TokenLimit};
+use crate::workflow::definition::{AgentCommand, TokenLimit, output_of};
 use crate::workflow::diagnostic::{Reporter, suggest};
 use crate::workflow::syntax::{Field, Value, Word};
 
@@ -17,6 +17,13 @@ impl<'a> Fields<'a> {
             if let Some(hint) = obsolete(place, key) {
                 out.warning(span, format!("`{key}` is obsolete and does nothing"), hint);
             } else if !known.contains(&key.as_str()) {
+                if let Value::Path(path) = &field.value
+                    && output_of(path).is_some()
+                {
+                    let hint = format!("remove it, and put `{{{{ ${path} }}}}` in the prompt");
+                    out.warning(span, format!("`{key}` does nothing"), hint);
+                    continue;
+                }
                 let hint = suggest(key, known.iter().copied());
                 out.error(span, format!("unknown {place} key `{key}`"), hint);
             } else if by_key.insert(key.as_str(), field).is_some() {

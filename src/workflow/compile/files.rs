@@ -11,7 +11,7 @@ use crate::workflow::builtin;
 use crate::workflow::definition::output_of;
 use crate::workflow::diagnostic::Severity;
 use crate::workflow::source::Source;
-use crate::workflow::syntax::{Field, Value, Word};
+use crate::workflow::syntax::{Field, Value, Word, offset_in};
 use crate::workflow::template::{Remark, Template};
 
 const INTERPRETERS: [&str; 10] =
@@ -23,8 +23,11 @@ impl Compiler<'_, '_> {
         match &field.value {
             Value::Text(text) if !text.trim().is_empty() => {
                 let (template, remarks) = Template::parse_with_remarks(text);
-                for Remark { severity, message, hint, .. } in remarks {
-                    self.out.add(severity, &field.span, message, hint);
+                let quoted = &self.out.source.text[field.span.clone()];
+                for Remark { severity, span, message, hint } in remarks {
+                    let [start, end] =
+                        [span.start, span.end].map(|at| field.span.start + offset_in(quoted, at));
+                    self.out.add(severity, &(start..end), message, hint);
                 }
                 Some(template)
             }
@@ -37,7 +40,7 @@ impl Compiler<'_, '_> {
             }
             _ => {
                 let hint = "write \"text\", `file(\"prompts/x.md\")` or `step.NAME.output`";
-                self.out.error(&field.span, "this is not a prompt", hint);
+                self.out.error(&field.span, format!("`{}` must be text", field.key.text), hint);
                 None
             }
         }

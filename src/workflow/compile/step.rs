@@ -2,16 +2,17 @@
 
 use super::fields::Fields;
 use super::{AGENT_KEYS, Compiler};
-use crate::workflow::definition::{Action, AgentCommand, Step};
+use crate::workflow::definition::{Action, AgentCommand, Step, output_of};
 use crate::workflow::diagnostic::suggest;
 use crate::workflow::syntax::{self, Word};
 
-const ACTION_KEYS: [&str; 4] = ["prompt", "run", "workflow_name", "poll"];
-const KEYS: [&str; 19] = [
+const ACTION_KEYS: [&str; 5] = ["prompt", "run", "workflow_name", "poll", "approval"];
+const KEYS: [&str; 20] = [
     "prompt",
     "run",
     "workflow_name",
     "poll",
+    "approval",
     "interval",
     "results",
     "writes",
@@ -33,6 +34,7 @@ impl Compiler<'_, '_> {
     pub(super) fn step(&mut self, written: &syntax::Step) -> Step {
         let out = &mut self.out;
         let fields = Fields::new(&written.fields, "step", &KEYS, out);
+        let prompt_step = fields.text("prompt_step", out);
         let mut step = Step {
             name: written.name.text.clone(),
             gate: fields.switch("gate", ["required", "none"], out),
@@ -41,7 +43,7 @@ impl Compiler<'_, '_> {
             max_attempts: fields.count("max_attempts", out),
             token_limit: fields.token_limit(out),
             usage_command: fields.text("usage_command", out),
-            prompt_step: fields.text("prompt_step", out),
+            prompt_step: prompt_step.map(|it| output_of(&it).unwrap_or(&it).to_owned()),
             repository: fields.text("repository", out),
             ..Step::default()
         };
@@ -91,6 +93,7 @@ impl Compiler<'_, '_> {
         }
         match key {
             "prompt" => Some(Action::Agent { prompt: self.prompt(first?)? }),
+            "approval" => Some(Action::Approval { request: self.prompt(first?)? }),
             "run" => Some(Action::Script { run: self.command(fields, key)? }),
             "workflow_name" => Some(Action::Workflow { name: fields.text(key, &mut self.out)? }),
             "poll" => {
@@ -104,7 +107,7 @@ impl Compiler<'_, '_> {
             }
             _ if gate => Some(Action::Gate),
             _ => {
-                let hint = "give it `prompt`, `run`, `workflow_name`, `poll` or `gate = required`";
+                let hint = format!("give it `{}` or `gate = required`", ACTION_KEYS.join("`, `"));
                 self.out.error(span, format!("step `{name}` does nothing"), hint);
                 None
             }

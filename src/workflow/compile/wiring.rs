@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::MAX_STEPS;
 use crate::workflow::definition::{
-    Collect, CollectMode, GIVE_UP, IMPLICIT_RESULTS, Outlet, Step, Target, Wire, Workflow,
-    is_failure,
+    APPROVED, Action, Collect, CollectMode, GIVE_UP, IMPLICIT_RESULTS, Outlet, Step, Target, Wire,
+    Workflow, is_failure,
 };
 use crate::workflow::diagnostic::{Reporter, suggest};
 use crate::workflow::graph::Graph;
@@ -161,6 +162,11 @@ impl Wiring<'_, '_> {
                     self.out.error(span, format!("result `{name}:{result}` has no wire"), hint);
                 }
             }
+            if matches!(step.action, Action::Approval { .. }) && !step.declares(APPROVED) {
+                let message = format!("approval step `{name}` lacks the result `{APPROVED}`");
+                let hint = format!("add it to its `results`, and `{name}:{APPROVED} -> …`");
+                self.out.error(&written.name.span, message, hint);
+            }
             if step.max_attempts.is_some() && !step.declares(GIVE_UP) && !is_wired(GIVE_UP) {
                 let message = format!("step `{name}` aborts the run once its attempts are spent");
                 let hint = format!("add `give-up` to its `results`, and `{name}:give-up -> …`");
@@ -172,14 +178,16 @@ impl Wiring<'_, '_> {
     fn check_references(&mut self) {
         let steps = self.workflow.steps.iter().zip(&self.written.steps);
         let named = steps.flat_map(|(step, written)| {
-            let outputs = step.outputs_read().map(|name| (name, "prompt"));
+            let key =
+                if matches!(step.action, Action::Agent { .. }) { "prompt" } else { "approval" };
+            let outputs = step.outputs_read().map(move |name| (name, key));
             let names = outputs.chain(step.prompt_step.as_deref().map(|it| (it, "prompt_step")));
             names.filter_map(|(name, key)| {
                 let field = written.fields.iter().find(|it| it.key.text == key)?;
                 self.workflow.step(name).is_none().then(|| (name.to_owned(), &field.span))
             })
         });
-        for (name, span) in named.collect::<Vec<_>>() {
+        for (name, span) in named.take(MAX_STEPS).collect::<Vec<_>>() {
             self.unknown_step(&name, span, &[]);
         }
     }

@@ -5,6 +5,8 @@ use crate::workflow::diagnostic::{Severity, suggest};
 use crate::workflow::source::Span;
 
 const MOST_FILTERS: usize = 4;
+/// Of each severity.
+const MOST_REMARKS: usize = 50;
 const LEGACY: [(&str, &str); 2] =
     [("{task_description}", "task_description"), ("{previous_output}", "prev_output")];
 
@@ -16,6 +18,7 @@ pub(in crate::workflow) struct Remark {
     pub hint: String,
 }
 
+#[derive(Default)]
 struct Parser<'a> {
     text: &'a str,
     /// All text before this offset is in `parts`.
@@ -23,11 +26,12 @@ struct Parser<'a> {
     parts: Vec<Part>,
     /// Sections that have not ended: their index in `parts`, and their place.
     open: Vec<(usize, Span)>,
-    remarks: Vec<Remark>,
+    errors: Vec<Remark>,
+    warnings: Vec<Remark>,
 }
 
 pub(super) fn parse(text: &str) -> (Vec<Part>, Vec<Remark>) {
-    let mut parser = Parser { text, consumed: 0, parts: vec![], open: vec![], remarks: vec![] };
+    let mut parser = Parser { text, ..Parser::default() };
     for at in memchr::memchr_iter(b'{', text.as_bytes()) {
         if at >= parser.consumed {
             parser.brace(at);
@@ -37,7 +41,8 @@ pub(super) fn parse(text: &str) -> (Vec<Part>, Vec<Remark>) {
     for (_, span) in std::mem::take(&mut parser.open) {
         parser.error(span, "this section never ends", "end it with `{{/}}`");
     }
-    (parser.parts, parser.remarks)
+    let remarks = [parser.errors, parser.warnings].map(|it| it.into_iter().take(MOST_REMARKS));
+    (parser.parts, remarks.into_iter().flatten().collect())
 }
 
 impl Parser<'_> {
@@ -70,7 +75,7 @@ impl Parser<'_> {
     }
 
     fn legacy(&mut self, span: Span, variable: &str) {
-        self.remarks.push(Remark {
+        self.warnings.push(Remark {
             severity: Severity::Warning,
             span: span.clone(),
             message: format!("`{}` is deprecated", &self.text[span.clone()]),
@@ -83,11 +88,15 @@ impl Parser<'_> {
         let (head, filters) = split_filters(body);
         let Some((name, extra)) = variable(head) else { return };
         if !extra.is_empty() {
-            let wrong = extra.rsplit('|').next().unwrap_or(extra).trim();
-            let hint = suggest(wrong, ["truncate(N)", "data"]);
-            self.error(span.clone(), &format!("unknown filter `{wrong}`"), &hint);
+            self.unknown_filter(span.clone(), extra);
         }
         self.insert(span, Insert::Variable(name.to_owned()), filters);
+    }
+
+    fn unknown_filter(&mut self, span: Span, text: &str) {
+        let wrong = text.rsplit('|').next().unwrap_or(text).trim();
+        let hint = suggest(wrong, ["truncate(N)", "data"]);
+        self.error(span, &format!("unknown filter `{wrong}`"), &hint);
     }
 
     fn external(&mut self, span: Span, body: &str, insert: fn(String) -> Insert) {
@@ -96,7 +105,11 @@ impl Parser<'_> {
             let hint = "write `{{! command }}` or `{{@ path }}`";
             self.error(span.clone(), "this directive is empty", hint);
         }
-        self.insert(span, insert(head.trim().to_owned()), filters);
+        let insert = insert(head.trim().to_owned());
+        if matches!(&insert, Insert::File(path) if path.contains('|')) {
+            self.unknown_filter(span.clone(), head);
+        }
+        self.insert(span, insert, filters);
     }
 
     fn insert(&mut self, span: Span, insert: Insert, filters: Vec<Filter>) {
@@ -149,7 +162,7 @@ impl Parser<'_> {
 
     fn error(&mut self, span: Span, message: &str, hint: &str) {
         let (message, hint) = (message.to_owned(), hint.to_owned());
-        self.remarks.push(Remark { severity: Severity::Error, span, message, hint });
+        self.errors.push(Remark { severity: Severity::Error, span, message, hint });
     }
 }
 
