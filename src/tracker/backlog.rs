@@ -30,6 +30,8 @@ struct Links {
     has_closed_child: bool,
     /// How many unfinished tasks wait for this one directly.
     dependents: usize,
+    /// The last one counted, as a task may name the same blocker twice.
+    last_dependent: Option<usize>,
     /// The task whose own edges hold this one up: itself, or an ancestor.
     blocked_at: Option<usize>,
 }
@@ -170,7 +172,7 @@ impl Backlog {
                 let Some(target) = target.filter(|&target| target != at) else { continue };
                 let links = &mut self.links[target];
                 if edge.is_blocking() {
-                    links.dependents += 1;
+                    links.dependents += usize::from(links.last_dependent.replace(at) != Some(at));
                 } else if links.children.last() != Some(&at) {
                     links.children.push(at);
                     links.unfinished_children += usize::from(unfinished);

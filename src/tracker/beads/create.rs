@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::locate::Location;
-use super::{Row, parse};
+use super::{Row, parse, spelling};
 use crate::model::{Dependency, Error, Result, Task, TaskId, text};
 use crate::tracker::{Backlog, NewTask, parse_priority};
 
@@ -73,7 +73,7 @@ fn title(given: &str) -> Result<&str> {
 
 /// One of bd's types, or one that this backlog uses already.
 fn issue_type(backlog: &Backlog, given: &str) -> Result<String> {
-    let kind = parse::word(Some(given.to_owned()), "task", '-');
+    let kind = spelling::word(Some(given.to_owned()), "task", '-');
     if TYPES.contains(&kind.as_str()) || backlog.tasks().any(|task| task.issue_type == kind) {
         return Ok(kind);
     }

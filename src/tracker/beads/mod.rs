@@ -8,6 +8,7 @@ mod locate;
 mod object;
 mod parse;
 mod snapshot;
+mod spelling;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

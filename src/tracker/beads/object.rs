@@ -49,7 +49,10 @@ impl Object {
     }
 
     fn find(&self, key: &str) -> Result<Option<Range<usize>>> {
-        Ok(members(&self.0)?.into_iter().rfind(|(name, _)| name == key).map(|(_, span)| span))
+        Ok(members(&self.0)?
+            .into_iter()
+            .rfind(|(name, _)| name.eq_ignore_ascii_case(key))
+            .map(|(_, span)| span))
     }
 
     fn items(&self, key: &str) -> Result<Vec<&str>> {

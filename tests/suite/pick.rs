@@ -1,0 +1,165 @@
+//! Which task is next, and what parks and releases one.
+
+use std::collections::HashSet;
+
+use cloche::burndown::pick::{self, Filter};
+use cloche::model::Status;
+use cloche::tracker::{Change, Tracker};
+use serde_json::json;
+
+use crate::tracker::{Board, close, edit, row};
+
+fn order(board: &Board, filter: &Filter) -> Vec<String> {
+    let (backlog, mut tried) = (board.tracker.backlog().unwrap(), HashSet::new());
+    let picks = pick::candidates(&backlog, filter, &tried);
+    for expected in &picks {
+        let next = pick::next(&backlog, filter, &tried).unwrap();
+        assert_eq!((&next.task, &next.reason), (&expected.task, &expected.reason));
+        tried.insert(next.task.id);
+    }
+    assert!(pick::next(&backlog, filter, &tried).is_none());
+    picks.iter().map(|it| it.task.id.to_string()).collect()
+}
+
+fn fail(board: &Board, run: &str, counts: bool, park: bool) {
+    let (run, text) = (run.into(), "the gate is red".into());
+    let attempt = Change::Attempt { run, status: Status::Failed, counts, park, text };
+    board.tracker.edit(&[edit("a", attempt)]).unwrap();
+}
+
+#[test]
+fn the_order_is_priority_verify_unblocks_age_id() {
+    let blocks = |id| json!({ "depends_on_id": id, "type": "blocks" });
+    let board = Board::new(
+        row("b", json!({}))
+            + &row("a", json!({}))
+            + &row("new", json!({ "created_at": "2026-01-01T09:00:00-08:00" }))
+            + &row("old", json!({ "created_at": "2026-01-01T10:00:00Z" }))
+            + &row("frees-1", json!({}))
+            + &row("frees-2", json!({ "created_at": "2026-02-01T00:00:00Z" }))
+            + &row(
+                "x",
+                json!({ "dependencies": (["frees-1", "frees-1", "frees-1", "frees-2"].map(blocks)) }),
+            )
+            + &row("y", json!({ "priority": 0, "edges": { "frees-2": "blocks" } }))
+            + &row("z", json!({ "status": "closed", "edges": { "b": "blocks" } }))
+            + &row("verified", json!({ "description": "Verify: `true`" }))
+            + &row("urgent", json!({ "priority": 1 })),
+    );
+    let all = Filter::default();
+    assert_eq!(
+        order(&board, &all),
+        ["urgent", "verified", "frees-2", "frees-1", "old", "new", "a", "b"]
+    );
+    let picks = pick::candidates(&board.tracker.backlog().unwrap(), &all, &HashSet::new());
+    assert_eq!(picks[2].reason, "priority 2, unblocks 2 tasks, open since 2026-02-01");
+    board.tracker.edit(&[close("frees-2")]).unwrap();
+    assert_eq!(order(&board, &all)[0], "y");
+}
+
+#[test]
+fn each_task_that_cannot_start_has_a_reason() {
+    let cases = [
+        ("epic", json!({ "issue_type": "epic" }), "an epic"),
+        ("template", json!({ "is_template": true }), "a template"),
+        ("parent", json!({}), "waiting for 1 child task"),
+        (
+            "theirs",
+            json!({ "assignee": "other", "edges": { "parent": "parent-child" } }),
+            "assigned to other",
+        ),
+        ("blocked", json!({ "edges": { "mine": "blocks" } }), "blocked by mine"),
+        (
+            "below",
+            json!({ "edges": { "blocked": "parent-child" } }),
+            "blocked by mine, through blocked",
+        ),
+        ("started", json!({ "status": "in_progress" }), "marked `in_progress`"),
+        ("later", json!({ "defer_until": "2999-01-01" }), "deferred until 2999-01-01T00:00:00Z"),
+        ("parked", json!({ "labels": ["cloche:parked"] }), "parked"),
+    ];
+    let rows: String = cases.iter().map(|(id, fields, _)| row(id, fields.clone())).collect();
+    let board = Board::new(
+        rows + &row("mine", json!({ "assignee": "Me" }))
+            + &row("done", json!({ "status": "closed" })),
+    );
+    let filter = Filter { actors: vec!["me".into()], ..Filter::default() };
+    let backlog = board.tracker.backlog().unwrap();
+    assert_eq!(order(&board, &filter), ["mine"]);
+    let expected: Vec<_> = cases.iter().map(|it| (it.0.into(), it.2.to_owned())).collect();
+    assert_eq!(pick::passed_over(&backlog, &filter), expected);
+
+    let admit = |id: &str| pick::admit(&backlog, &id.into(), &filter.actors);
+    for (id, _, reason) in cases.iter().filter(|it| it.0 != "parked") {
+        assert_eq!(admit(id).unwrap_err().message, format!("task {id} is {reason}"));
+    }
+    assert_eq!(admit("done").unwrap_err().message, "task done is closed");
+    assert_eq!(admit("parked").unwrap().title, "parked");
+}
+
+#[test]
+fn filters_narrow_together_and_a_slip_is_an_error() {
+    let below = |parent: &str, labels: &[&str]| json!({ "labels": labels, "edges": { parent: "parent-child" } });
+    let board = Board::new(
+        row("app-epic", json!({ "issue_type": "epic" }))
+            + &row("feature", below("app-epic", &[]))
+            + &row("a", below("feature", &["frontend", "small"]))
+            + &row("b", below("feature", &["frontend"]))
+            + &row("c", below("app-epic", &["small"]))
+            + &row("d", json!({ "labels": ["small"] })),
+    );
+    let filter = |epic: Option<&str>, feature: Option<&str>, labels: &[&str]| Filter {
+        epic: epic.map(Into::into),
+        feature: feature.map(Into::into),
+        labels: labels.iter().map(|it| it.to_string()).collect(),
+        ..Filter::default()
+    };
+    assert_eq!(order(&board, &filter(Some("app-epic"), None, &[])), ["a", "b", "c"]);
+    assert_eq!(order(&board, &filter(Some("app-epic"), Some("feature"), &[])), ["a", "b"]);
+    assert_eq!(order(&board, &filter(Some("app-epic"), None, &["small"])), ["a", "c"]);
+    assert_eq!(order(&board, &filter(None, None, &["small", "frontend"])), ["a"]);
+
+    let hint = |filter: Filter| filter.check(&board.tracker.backlog().unwrap()).unwrap_err().hints;
+    assert_eq!(hint(filter(Some("epic"), None, &[])), ["did you mean `app-epic`?"]);
+    assert_eq!(hint(filter(None, None, &["fronted"])), ["did you mean `frontend`?"]);
+}
+
+#[test]
+fn attempts_add_up_until_the_task_is_parked_and_a_person_releases_it() {
+    let note = json!([{ "id": 7, "author": "user", "text": "my own note" }]);
+    let board = Board::new(row("a", json!({ "labels": ["x"], "comments": note })));
+    let state = || (board.task("a").attempts(), order(&board, &Filter::default()).is_empty());
+    fail(&board, "r1", true, false);
+    fail(&board, "r1", true, false);
+    fail(&board, "r2", false, false);
+    assert_eq!(state(), (1, false));
+    fail(&board, "r3", true, true);
+    assert_eq!(state(), (2, true));
+    let parked = board.text();
+    assert!(parked.contains(&note[0].to_string()));
+
+    // Another tool may write the row again in its own way.
+    board.save(parked.replace(r#""x","cloche:parked""#, r#""cloche:parked", "x""#));
+    assert_eq!(state(), (2, true));
+    fail(&board, "by-name", true, false);
+    assert_eq!(state(), (3, true));
+
+    for (old, new) in [
+        (r#""title":"a""#, r#""title":"clearer""#),
+        (r#""priority":2"#, r#""priority":1"#),
+        (r#","cloche:parked""#, ""),
+        (r#"}],"#, r#"},{"author":"user","text":"the answer"}],"#),
+    ] {
+        board.save(parked.replace(old, new));
+        assert_eq!(state(), (0, false), "{new}");
+        fail(&board, "r4", true, false);
+        assert_eq!((state(), board.task("a").labels), ((1, false), vec!["x".into()]));
+    }
+
+    board.save(&parked);
+    board.tracker.edit(&[edit("a", Change::Retry)]).unwrap();
+    assert_eq!(state(), (0, false));
+    board.save(&parked);
+    board.tracker.edit(&[close("a")]).unwrap();
+    assert_eq!(board.task("a").labels, ["x"]);
+}
