@@ -8,10 +8,15 @@ pub mod config;
 
 pub mod gateway;
 pub mod git;
+pub mod store;
 
 pub mod sandbox;
 pub mod tracker;
 pub mod workflow;
+
+pub mod workshop;
+
+pub mod gate;
 
 pub mod agent;
 

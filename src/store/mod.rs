@@ -1,0 +1,112 @@
+//! What cloche remembers of a repository: `.norma/norma.db`, and each run's files beside it.
+
+mod events;
+mod gates;
+mod journal;
+mod loops;
+mod runs;
+mod schema;
+mod steps;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use rusqlite::types::Type;
+use rusqlite::{Connection, ErrorCode, Params, Row};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::loops::LoopId;
+pub use self::runs::{NewRun, Pause, Progress, RunRecord};
+pub use self::steps::StepRecord;
+use crate::model::{Error, Result, RunId};
+
+const DATABASE: &str = ".norma/norma.db";
+const RUNS: &str = ".norma/runs";
+
+pub struct Store {
+    db: Mutex<Connection>,
+    root: PathBuf,
+}
+
+impl Store {
+    /// Opens the store of the work tree `root`, making it if there is none.
+    pub fn open(root: &Path) -> Result<Self> {
+        let runs = root.join(RUNS);
+        std::fs::create_dir_all(&runs).map_err(|cause| Error::io("create", &runs, &cause))?;
+        Ok(Self { db: Mutex::new(schema::open(&root.join(DATABASE))?), root: root.to_owned() })
+    }
+
+    /// `None` if nothing has run here, so that looking leaves no trace.
+    pub fn find(root: &Path) -> Result<Option<Self>> {
+        root.join(DATABASE).exists().then(|| Self::open(root)).transpose()
+    }
+
+    /// The folder for a run's prompts, logs and diffs.
+    pub fn folder_of(&self, run: &RunId) -> PathBuf {
+        self.root.join(RUNS).join(run.as_str())
+    }
+
+    fn db(&self) -> MutexGuard<'_, Connection> {
+        self.db.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
+        Ok(self.db().prepare_cached(sql)?.execute(values)?)
+    }
+
+    fn query<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let db = self.db();
+        let rows = db.prepare_cached(sql)?.query_map(values, read)?.collect::<Result<_, _>>();
+        Ok(rows?)
+    }
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+fn time(row: &Row, column: &str) -> rusqlite::Result<Option<Timestamp>> {
+    let stored: Option<i64> = row.get(column)?;
+    stored.map(Timestamp::from_millisecond).transpose().map_err(unreadable)
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|cause| Error::unusable(format!("cannot store: {cause}")))
+}
+
+fn json<T: DeserializeOwned>(row: &Row, column: &str) -> rusqlite::Result<Option<T>> {
+    let stored: Option<String> = row.get(column)?;
+    stored.map(|text| serde_json::from_str(&text)).transpose().map_err(unreadable)
+}
+
+fn unreadable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(0, Type::Text, cause.into())
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        let hint = match cause.sqlite_error_code() {
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                "check the disk's free space, and run the same command again"
+            }
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+                "close the program that is writing to it"
+            }
+            Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
+                "check its owner and permissions, and those of `.norma/`"
+            }
+            _ => {
+                "move it aside to start a new one: that loses the history of runs, \
+                 but no task, commit or kept branch"
+            }
+        };
+        Self::unusable(format!("{DATABASE}: {cause}")).hint(hint)
+    }
+}

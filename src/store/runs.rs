@@ -1,0 +1,236 @@
+//! Runs, and the checkpoints from which they go on.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, Params, Row};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{LoopId, Store, json, now, time, to_json, unreadable};
+use crate::model::{Outcome, Result, RunId, RunState, TaskId};
+
+/// Why a run that has ended may go on from its checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pause {
+    /// By a signal, a crash, a fault or a busy checkout. It goes on when its task is next picked.
+    Interrupted,
+    /// It waits for `task approve`.
+    Held,
+    Approved,
+}
+
+impl Pause {
+    const ALL: [Self; 3] = [Self::Interrupted, Self::Held, Self::Approved];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Interrupted => "interrupted",
+            Self::Held => "held",
+            Self::Approved => "approved",
+        }
+    }
+}
+
+pub struct NewRun<'a> {
+    pub task: Option<&'a TaskId>,
+    pub title: &'a str,
+    pub workflow: &'a str,
+}
+
+/// How far a run has come.
+pub struct Progress {
+    base: String,
+    tree: String,
+    checkpoint: String,
+}
+
+impl Progress {
+    /// The change so far is the difference from the commit `base` to `tree`.
+    pub fn new(base: String, tree: String, checkpoint: &impl Serialize) -> Result<Self> {
+        Ok(Self { base, tree, checkpoint: to_json(checkpoint)? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RunRecord {
+    pub id: RunId,
+    pub task_id: Option<TaskId>,
+    pub title: String,
+    pub workflow: String,
+    pub state: RunState,
+    #[serde(flatten)]
+    pub outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    pub base: Option<String>,
+    pub tree: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+    /// Why its record can't be read. Such a run never goes on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+}
+
+impl RunRecord {
+    /// One damaged row must not hide the others, so it comes back marked.
+    fn read(row: &Row) -> rusqlite::Result<Self> {
+        let mut run = Self {
+            id: row.get::<_, String>("id")?.into(),
+            task_id: row.get::<_, Option<String>>("task_id").ok().flatten().map(Into::into),
+            title: row.get("title").unwrap_or_default(),
+            workflow: row.get("workflow").unwrap_or_default(),
+            state: RunState::Failed,
+            outcome: None,
+            pause: None,
+            base: None,
+            tree: None,
+            started_at: time(row, "started_at").ok().flatten(),
+            completed_at: time(row, "ended_at").ok().flatten(),
+            damage: None,
+        };
+        run.damage = run.read_state(row).err().map(|cause| match cause {
+            rusqlite::Error::FromSqlConversionFailure(.., cause) => cause.to_string(),
+            cause => cause.to_string(),
+        });
+        Ok(run)
+    }
+
+    fn read_state(&mut self, row: &Row) -> rusqlite::Result<()> {
+        let state = RunState::parse(&row.get::<_, String>("state")?);
+        self.state = state.ok_or_else(|| unreadable("its state is unknown"))?;
+        (self.base, self.tree) = (row.get("base")?, row.get("tree")?);
+        self.outcome = json(row, "outcome")?;
+        let pause: Option<String> = row.get("pause")?;
+        self.pause = Pause::ALL.into_iter().find(|it| Some(it.as_str()) == pause.as_deref());
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Starts a run, which claims its task and supersedes the task's earlier runs.
+    pub fn begin_run(&self, of: LoopId, run: &NewRun) -> Result<RunId> {
+        let task = run.task.map(TaskId::as_str);
+        if let Some(task) = run.task {
+            self.forget_pauses(task)?;
+        }
+        let sql = "INSERT INTO runs (id, loop_id, task_id, title, workflow, state, started_at)
+                   VALUES (?, ?, ?, ?, ?, 'running', ?) ON CONFLICT DO NOTHING";
+        loop {
+            let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
+            let id = format!("{time}-{:04x}", fastrand::u16(..));
+            if self.execute(sql, (&id, of.0, task, run.title, run.workflow, now()))? == 1 {
+                return Ok(id.into());
+            }
+        }
+    }
+
+    pub fn resume_run(&self, of: LoopId, run: &RunId, progress: &Progress) -> Result<()> {
+        self.save_progress(run, progress)?;
+        let sql = "UPDATE runs SET loop_id = ?, state = 'running', pause = NULL,
+                   stop_requested = 0, outcome = NULL, ended_at = NULL WHERE id = ?";
+        self.execute(sql, (of.0, run.as_str())).map(drop)
+    }
+
+    pub fn save_progress(&self, run: &RunId, progress: &Progress) -> Result<()> {
+        save(&self.db(), run, progress)
+    }
+
+    /// The inner error says why a checkpoint that is there can't be read.
+    pub fn checkpoint<T: DeserializeOwned>(&self, run: &RunId) -> Result<Option<Result<T, String>>> {
+        let sql = "SELECT CAST(checkpoint AS BLOB) FROM runs WHERE id = ?";
+        let stored = self.query(sql, [run.as_str()], |row| row.get::<_, Option<Vec<u8>>>(0))?;
+        let bytes = stored.into_iter().flatten().next();
+        Ok(bytes.map(|it| serde_json::from_slice(&it).map_err(|cause| cause.to_string())))
+    }
+
+    /// Ends a run and, as one step with that, puts the note for its task in the outbox.
+    pub fn finish_run(
+        &self,
+        run: &RunId,
+        state: RunState,
+        outcome: &Outcome,
+        pause: Option<Pause>,
+        note: Option<&impl Serialize>,
+    ) -> Result<()> {
+        let mut db = self.db();
+        let change = db.transaction()?;
+        finish(&change, run, state, outcome, pause)?;
+        if let Some(note) = note {
+            change.execute("INSERT INTO outbox (note) VALUES (?)", [to_json(note)?])?;
+        }
+        Ok(change.commit()?)
+    }
+
+    /// Makes the task's next run start afresh.
+    pub fn forget_pauses(&self, task: &TaskId) -> Result<()> {
+        let sql = "UPDATE runs SET pause = NULL WHERE task_id = ? AND pause IS NOT NULL";
+        self.execute(sql, [task.as_str()]).map(drop)
+    }
+
+    /// False if the run was not held.
+    pub fn approve(&self, run: &RunId) -> Result<bool> {
+        let sql = "UPDATE runs SET pause = 'approved' WHERE id = ? AND pause = 'held'";
+        Ok(self.execute(sql, [run.as_str()])? == 1)
+    }
+
+    /// False if the run is not running.
+    pub fn request_stop(&self, run: &RunId) -> Result<bool> {
+        let sql = "UPDATE runs SET stop_requested = 1 WHERE id = ? AND state = 'running'";
+        Ok(self.execute(sql, [run.as_str()])? == 1)
+    }
+
+    pub fn remove_run(&self, run: &RunId) -> Result<()> {
+        self.execute("DELETE FROM runs WHERE id = ?", [run.as_str()]).map(drop)
+    }
+
+    /// Newest first, as are all lists of runs.
+    pub fn runs(&self) -> Result<Vec<RunRecord>> {
+        self.runs_where("true", [])
+    }
+
+    pub fn run(&self, id: &RunId) -> Result<Option<RunRecord>> {
+        Ok(self.runs_where("id = ?", [id.as_str()])?.pop())
+    }
+
+    pub fn runs_of(&self, task: &TaskId) -> Result<Vec<RunRecord>> {
+        self.runs_where("task_id = ?", [task.as_str()])
+    }
+
+    pub fn running(&self) -> Result<Vec<RunRecord>> {
+        self.runs_where("state = 'running'", [])
+    }
+
+    pub fn asked_to_stop(&self) -> Result<Vec<RunRecord>> {
+        self.runs_where("state = 'running' AND stop_requested = 1", [])
+    }
+
+    pub fn paused(&self, pause: Pause) -> Result<Vec<RunRecord>> {
+        self.runs_where("pause = ?", [pause.as_str()])
+    }
+
+    fn runs_where(&self, condition: &str, values: impl Params) -> Result<Vec<RunRecord>> {
+        // The plus keeps SQLite from reading the whole table for the sake of its order.
+        let sql = format!("SELECT * FROM runs WHERE {condition} ORDER BY +rowid DESC");
+        self.query(&sql, values, RunRecord::read)
+    }
+}
+
+pub(super) fn save(db: &Connection, run: &RunId, progress: &Progress) -> Result<()> {
+    let Progress { base, tree, checkpoint } = progress;
+    let sql = "UPDATE runs SET base = ?, tree = ?, checkpoint = ? WHERE id = ?";
+    db.prepare_cached(sql)?.execute((base, tree, checkpoint, run.as_str()))?;
+    Ok(())
+}
+
+pub(super) fn finish(
+    db: &Connection,
+    run: &RunId,
+    state: RunState,
+    outcome: &Outcome,
+    pause: Option<Pause>,
+) -> Result<()> {
+    let sql = "UPDATE runs SET state = ?, outcome = ?, pause = ?, ended_at = ? WHERE id = ?";
+    let values = (state.as_str(), to_json(outcome)?, pause.map(Pause::as_str), now(), run.as_str());
+    db.prepare_cached(sql)?.execute(values)?;
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Opening the database, and bringing it to the current version.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use super::DATABASE;
+use crate::model::{Error, Result};
+
+/// A database's `user_version` is how many of these it has had. A released one never changes.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+
+/// Tells ours from another program's file of the same name: "clch".
+const APPLICATION_ID: i64 = 0x636c_6368;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn open(path: &Path) -> Result<Connection> {
+    // A connection that may write would fold the log into the file, even of one that we refuse.
+    if path.exists() {
+        let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        db.busy_timeout(PATIENCE)?;
+        match version(&db) {
+            // Only a writer can undo what a killed process left half made.
+            Err(Fault::Sqlite(cause))
+                if cause.sqlite_error_code() == Some(rusqlite::ErrorCode::ReadOnly) => {}
+            other => drop(other?),
+        }
+    }
+    let mut db = Connection::open(path)?;
+    db.busy_timeout(PATIENCE)?;
+    db.set_prepared_statement_cache_capacity(64);
+    let is_current = version(&db)? == MIGRATIONS.len();
+    // With these a killed process loses nothing, and a power cut only what came after the last
+    // write to the journal, which is synced.
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",
+    )?;
+    if !is_current {
+        migrate(&mut db)?;
+    }
+    Ok(db)
+}
+
+fn migrate(db: &mut Connection) -> Result<()> {
+    let change = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for migration in &MIGRATIONS[version(&change)?..] {
+        change.execute_batch(migration)?;
+    }
+    change.pragma_update(None, "application_id", APPLICATION_ID)?;
+    change.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
+    Ok(change.commit()?)
+}
+
+enum Fault {
+    Sqlite(rusqlite::Error),
+    Newer(i64),
+    Foreign,
+}
+
+fn version(db: &Connection) -> Result<usize, Fault> {
+    let sql = "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_user_version, pragma_application_id";
+    let (version, application, tables): (i64, i64, i64) =
+        db.query_row(sql, [], |row| row.try_into()).map_err(Fault::Sqlite)?;
+    match usize::try_from(version) {
+        Ok(known) if known > MIGRATIONS.len() => Err(Fault::Newer(version)),
+        Ok(known) if application == APPLICATION_ID || (known, tables) == (0, 0) => Ok(known),
+        _ => Err(Fault::Foreign),
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Sqlite(cause) => cause.into(),
+            Fault::Newer(version) => Self::unusable(format!(
+                "{DATABASE} is from a newer cloche: it has version {version}, and this one knows {}",
+                MIGRATIONS.len()
+            ))
+            .hint("upgrade cloche; the database was not changed"),
+            Fault::Foreign => Self::unusable(format!("{DATABASE} belongs to another program"))
+                .hint("move it aside, and cloche will start its own"),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The steps of a run.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::runs::save;
+use super::{Progress, Store, now, time};
+use crate::model::{Result, RunId};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StepRecord {
+    /// From 1, in the order of starting.
+    pub number: u32,
+    pub step_name: String,
+    pub iteration: u32,
+    /// `None` while it runs.
+    pub result: Option<String>,
+    /// The commit that holds the files as it left them, if they differ from the base.
+    pub commit: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub completed_at: Option<Timestamp>,
+}
+
+impl StepRecord {
+    /// The result of a step whose process died before its outcome was stored.
+    pub const UNCERTAIN: &str = "uncertain";
+
+    /// What the names of a step's files start with.
+    pub fn file_stem(number: u32, name: &str) -> String {
+        format!("{number:02}-{}", name.chars().take(100).collect::<String>())
+    }
+}
+
+impl Store {
+    /// Gives the step's number.
+    pub fn begin_step(&self, run: &RunId, name: &str, iteration: u32) -> Result<u32> {
+        let sql = "INSERT INTO steps (run_id, number, name, iteration, started_at)
+                   SELECT ?1, count(*) + 1, ?2, ?3, ?4 FROM steps WHERE run_id = ?1
+                   RETURNING number";
+        let numbers = self.query(sql, (run.as_str(), name, iteration, now()), |row| row.get(0))?;
+        Ok(numbers.first().copied().unwrap_or_default())
+    }
+
+    /// Stores a step's outcome and the checkpoint that follows from it, as one step.
+    pub fn end_step(
+        &self,
+        run: &RunId,
+        number: u32,
+        result: &str,
+        commit: Option<String>,
+        progress: Option<&Progress>,
+    ) -> Result<()> {
+        let mut db = self.db();
+        let change = db.transaction()?;
+        let sql = "UPDATE steps SET result = ?, commit_id = ?, ended_at = ?
+                   WHERE run_id = ? AND number = ?";
+        change.prepare_cached(sql)?.execute((result, commit, now(), run.as_str(), number))?;
+        if let Some(progress) = progress {
+            save(&change, run, progress)?;
+        }
+        Ok(change.commit()?)
+    }
+
+    pub fn mark_unended_steps(&self, run: &RunId) -> Result<()> {
+        let sql = "UPDATE steps SET result = ? WHERE run_id = ? AND result IS NULL";
+        self.execute(sql, (StepRecord::UNCERTAIN, run.as_str())).map(drop)
+    }
+
+    pub fn steps(&self, run: &RunId) -> Result<Vec<StepRecord>> {
+        self.query("SELECT * FROM steps WHERE run_id = ? ORDER BY number", [run.as_str()], |row| {
+            Ok(StepRecord {
+                number: row.get("number")?,
+                step_name: row.get("name")?,
+                iteration: row.get("iteration")?,
+                result: row.get("result")?,
+                commit: row.get("commit_id")?,
+                started_at: time(row, "started_at")?,
+                completed_at: time(row, "ended_at")?,
+            })
+        })
+    }
+}

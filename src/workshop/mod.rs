@@ -1,0 +1,120 @@
+//! Workspaces and sandboxes, put together: places where a tree's commands can run.
+
+mod log;
+mod station;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+pub use self::log::{Failure, Log};
+use self::station::Slot;
+pub use self::station::{Job, Station};
+use crate::config::Config;
+use crate::gateway::Gateway;
+use crate::git::files::{self, At};
+use crate::git::{History, Repo};
+use crate::model::{Result, Secrets};
+use crate::sandbox::{Limits, Sandbox, Spec};
+
+/// No folder ever changes role, so what writes a change shares nothing with what judges it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Work,
+    Review,
+    Gate,
+}
+
+impl Role {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Work => "work",
+            Self::Review => "review",
+            Self::Gate => "gate",
+        }
+    }
+}
+
+pub struct Workshop {
+    pub repo: Arc<Repo>,
+    pub config: Arc<Config>,
+    pub sandbox: Arc<dyn Sandbox>,
+    pub gateway: Gateway,
+    pub secrets: Secrets,
+    /// Sandboxes and agents are asynchronous. All above them is plain threads.
+    pub runtime: Handle,
+    history: History,
+    folder: PathBuf,
+    pools: Mutex<[Pool; 3]>,
+}
+
+#[derive(Default)]
+struct Pool {
+    idle: Vec<Slot>,
+    opened: usize,
+}
+
+impl Workshop {
+    /// `cache` is this repository's own folder. The caller holds the repository's lock, and has
+    /// ended what earlier processes left running.
+    pub fn open(
+        repo: Arc<Repo>,
+        config: Arc<Config>,
+        sandbox: Arc<dyn Sandbox>,
+        cache: PathBuf,
+        runtime: Handle,
+    ) -> Result<Self> {
+        // What one sandbox built may not run, or be writable, in another.
+        let folder = cache.join(sandbox.kind().as_str());
+        Ok(Self {
+            gateway: Gateway::new(&config.sandbox.network_allow)?,
+            secrets: crate::gateway::secrets(&config.sandbox.env),
+            history: History::open(&cache.join("history"))?,
+            pools: Mutex::default(),
+            repo,
+            config,
+            sandbox,
+            runtime,
+            folder,
+        })
+    }
+
+    /// The last station of this role to be used, as its caches are the warmest, or a new one.
+    pub fn station(&self, role: Role) -> Result<Station<'_>> {
+        let mut pools = self.pools();
+        let pool = &mut pools[role as usize];
+        let slot = match pool.idle.pop() {
+            Some(slot) => slot,
+            None => {
+                pool.opened += 1;
+                let folder = self.folder.join(format!("{}-{}", role.as_str(), pool.opened));
+                drop(pools);
+                Slot::open(self, folder)?
+            }
+        };
+        Ok(Station::new(self, role, slot))
+    }
+
+    /// Empty folders, for finding out what a sandbox can run.
+    pub fn trial_folders(&self) -> Result<Spec> {
+        let folder = self.folder.join("trial");
+        files::remove(&folder)?;
+        let [workspace, home, exchange] = ["workspace", "home", "exchange"].map(|it| folder.join(it));
+        for path in [&workspace, &home, &exchange] {
+            std::fs::create_dir_all(path).at("create", path)?;
+            files::give(path, self.sandbox.owner())?;
+        }
+        Ok(Spec { workspace, home, exchange, mounts: Vec::new() })
+    }
+
+    /// The limits of a command that may be silent for long, as a build or a test may.
+    pub fn quiet_limits(&self, cancel: &CancellationToken) -> Limits {
+        Limits { timeout: self.config.budgets.step_timeout, idle: None, cancel: cancel.clone() }
+    }
+
+    fn pools(&self) -> MutexGuard<'_, [Pool; 3]> {
+        self.pools.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
