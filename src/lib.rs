@@ -19,6 +19,7 @@ pub mod workshop;
 pub mod gate;
 
 pub mod agent;
+pub mod landing;
 
 pub mod burndown;
 

@@ -40,7 +40,8 @@ pub struct Gate<'a> {
 impl<'a> Gate<'a> {
     pub fn new(workshop: &'a Workshop, store: &'a Store) -> Result<Self> {
         let (config, entries) = (&workshop.config.sandbox, workshop.config.gate()?);
-        let variables = config.env.iter().map(|name| format!("{name}={:?}", std::env::var_os(name)));
+        let variables =
+            config.env.iter().map(|name| format!("{name}={:?}", std::env::var_os(name)));
         let mut definition = Sha256::new();
         hash(&mut definition, [workshop.sandbox.identity()]);
         hash(&mut definition, variables);

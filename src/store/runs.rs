@@ -136,7 +136,10 @@ impl Store {
     }
 
     /// The inner error says why a checkpoint that is there can't be read.
-    pub fn checkpoint<T: DeserializeOwned>(&self, run: &RunId) -> Result<Option<Result<T, String>>> {
+    pub fn checkpoint<T: DeserializeOwned>(
+        &self,
+        run: &RunId,
+    ) -> Result<Option<Result<T, String>>> {
         let sql = "SELECT CAST(checkpoint AS BLOB) FROM runs WHERE id = ?";
         let stored = self.query(sql, [run.as_str()], |row| row.get::<_, Option<Vec<u8>>>(0))?;
         let bytes = stored.into_iter().flatten().next();

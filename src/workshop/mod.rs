@@ -101,7 +101,8 @@ impl Workshop {
     pub fn trial_folders(&self) -> Result<Spec> {
         let folder = self.folder.join("trial");
         files::remove(&folder)?;
-        let [workspace, home, exchange] = ["workspace", "home", "exchange"].map(|it| folder.join(it));
+        let [workspace, home, exchange] =
+            ["workspace", "home", "exchange"].map(|it| folder.join(it));
         for path in [&workspace, &home, &exchange] {
             std::fs::create_dir_all(path).at("create", path)?;
             files::give(path, self.sandbox.owner())?;

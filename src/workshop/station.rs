@@ -117,7 +117,11 @@ impl<'a> Station<'a> {
         let history = Mount { host: workshop.history.objects().into(), name: "history".into() };
         let (base_tree, slot) = (workshop.repo.tree_of(base)?, self.slot());
         slot.workspace.restore(base_tree)?;
-        slot.workspace.add_repository(base, &workshop.history, &workshop.sandbox.inside(&history))?;
+        slot.workspace.add_repository(
+            base,
+            &workshop.history,
+            &workshop.sandbox.inside(&history),
+        )?;
         if tree != base_tree {
             // The index stays the base's, so that `git diff` shows the change so far.
             let (git_dir, aside) = (slot.folder.join("workspace/.git"), slot.folder.join("git"));

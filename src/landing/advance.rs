@@ -1,0 +1,226 @@
+//! Moving the target by one commit, in a way that a kill at any instant cannot split.
+//!
+//! The order is: commit and sync, journal, files and index, ref, backlog, clear the journal. Until
+//! the journal is written nothing has happened, and from then on `recover` can finish or undo it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Target, message};
+use crate::git::{self, Blocked, Change, LockedBranch, Oid, RepoLock, Shared, Update};
+use crate::model::{Error, Outcome, Result, RunId, Status, Task, TaskId};
+use crate::store::Store;
+use crate::tracker::{self, Edit, Row};
+
+/// The only writer of the target branch.
+#[derive(Clone, Copy)]
+pub struct Lander<'a> {
+    pub target: &'a Target,
+    pub store: &'a Store,
+    pub lock: &'a RepoLock,
+}
+
+/// Each path's old and new blob follow from the two commits, which are synced before this is.
+#[derive(Clone, Serialize, Deserialize)]
+struct Intent {
+    branch: String,
+    #[serde(with = "git::hex")]
+    old: Oid,
+    #[serde(with = "git::hex")]
+    new: Oid,
+    /// The backlog's path, if `rows` are all that changes in it.
+    spliced: Option<Vec<u8>>,
+    rows: Vec<Row>,
+    edits: Vec<Edit>,
+    /// `None` for a commit of notes alone.
+    closes: Option<(RunId, TaskId)>,
+}
+
+/// A landing that an earlier process began, and that is now complete.
+pub struct Recovered {
+    pub run: RunId,
+    pub task: TaskId,
+    pub outcome: Outcome,
+}
+
+impl Lander<'_> {
+    /// Commits `tree` and the backlog's `edits` on the branch, and gives its new tip.
+    pub(super) fn advance(
+        &self,
+        branch: &LockedBranch,
+        tree: Oid,
+        message: &str,
+        edits: &[Edit],
+        closes: Option<(RunId, TaskId)>,
+    ) -> Result<Oid, Blocked> {
+        let (target, repo) = (self.target, &self.target.repo);
+        if self.store.intent::<Intent>()?.is_some() {
+            let error = Error::unusable("an earlier landing is unfinished");
+            return Err(error.hint("run the same command again, and it will be completed").into());
+        }
+        let (old, rows) = (branch.tip()?, target.rows(edits)?);
+        let (old_tree, new_tree) = (repo.tree_of(old)?, target.with_rows(tree, &rows)?);
+        if new_tree == old_tree {
+            self.record(edits)?;
+            return Ok(old);
+        }
+        let mut spliced = target.backlog_path.clone();
+        if let Some(path) = &spliced
+            && repo.entry(tree, path)? != repo.entry(old_tree, path)?
+        {
+            spliced = None;
+        }
+        let new = repo.commit(new_tree, old, message)?;
+        let (name, edits) = (target.branch.clone(), edits.to_vec());
+        let intent = Intent { branch: name, old, new, spliced, rows, edits, closes };
+        let update = self.update(branch, &intent, true)?;
+        repo.sync_commit(new, old)?;
+        self.store.write_intent(&intent)?;
+        self.move_branch(branch, &intent, update)?;
+        self.complete(&intent)?;
+        Ok(new)
+    }
+
+    fn update(
+        &self,
+        branch: &LockedBranch,
+        intent: &Intent,
+        is_whole: bool,
+    ) -> Result<Option<Update>, Blocked> {
+        let mut changes = self.changes(intent)?;
+        // The user edits the backlog too, so in their checkout the tracker writes that file.
+        let backlog = changes.iter().position(|it| Some(&it.path) == intent.spliced.as_ref());
+        let apply = |staged: &[u8]| tracker::splice(staged, &intent.rows);
+        let shared = backlog
+            .filter(|_| branch.is_here())
+            .map(|at| Shared { change: changes.remove(at), apply: &apply });
+        if is_whole {
+            branch.prepare(&changes, shared.as_ref())
+        } else {
+            branch.prepare_rest(&changes, shared.as_ref())
+        }
+    }
+
+    fn changes(&self, intent: &Intent) -> Result<Vec<Change>> {
+        let repo = &self.target.repo;
+        repo.changes(repo.tree_of(intent.old)?, repo.tree_of(intent.new)?)
+    }
+
+    fn move_branch(
+        &self,
+        branch: &LockedBranch,
+        intent: &Intent,
+        update: Option<Update>,
+    ) -> Result<()> {
+        update.map(Update::apply).transpose()?;
+        let what = intent.closes.as_ref().map_or("notes".to_owned(), |(_, task)| task.escaped());
+        branch.move_to(intent.new, &format!("cloche: land {what}"))
+    }
+
+    fn complete(&self, intent: &Intent) -> Result<()> {
+        self.record(&intent.edits)?;
+        let Some((run, task)) = &intent.closes else { return self.store.clear_intent(None) };
+        self.target.repo.drop_kept(task)?;
+        self.target.repo.unpin(run)?;
+        self.store.clear_intent(Some((run, &landed(&intent.branch, intent.new))))
+    }
+
+    /// Makes edits in the tracker, unless the target's commit is the only place for them.
+    pub(super) fn record(&self, edits: &[Edit]) -> Result<()> {
+        if self.target.is_elsewhere() { Ok(()) } else { self.target.tracker.edit(edits) }
+    }
+
+    /// Finishes or undoes the landing that a dead process left.
+    pub fn recover(&self) -> Result<Option<Recovered>> {
+        let Some(intent) = self.store.intent::<Intent>()? else { return Ok(None) };
+        let Target { repo, tracker, .. } = self.target;
+        // That process may have had another target than ours.
+        let target = Target::new(repo.clone(), tracker.clone(), intent.branch.clone(), intent.old)?;
+        let has_landed = Lander { target: &target, ..*self }.settle(&intent).map_err(
+            |blocked| match blocked {
+                Blocked::Fault(error) => error,
+                Blocked::Busy(reason) => {
+                    Error::unusable(format!("cannot finish an interrupted landing: {reason}"))
+                        .hint("run the same command again when that is over")
+                }
+            },
+        )?;
+        let outcome = landed(&intent.branch, intent.new);
+        Ok(intent.closes.filter(|_| has_landed).map(|(run, task)| Recovered { run, task, outcome }))
+    }
+
+    /// Whether it has now landed.
+    fn settle(&self, intent: &Intent) -> Result<bool, Blocked> {
+        let repo = &self.target.repo;
+        if repo.find_tip(&intent.branch)?.is_none() {
+            self.store.clear_intent(None)?;
+            return Ok(false);
+        }
+        let branch = repo.lock_branch(&intent.branch, self.lock)?;
+        let (tip, backlog) = (branch.tip()?, self.target.backlog()?);
+        let task = intent.closes.as_ref().map(|(_, task)| backlog.get(task));
+        let by_trailer = match &intent.closes {
+            Some((run, _)) => repo.find_trailer(tip, intent.old, &message::run_trailer(run))?,
+            None => None,
+        };
+        if tip == intent.old && task.is_none_or(|it| it.is_some_and(Task::is_open)) {
+            self.move_branch(&branch, intent, self.update(&branch, intent, false)?)?;
+        } else if tip != intent.new && by_trailer.is_none() {
+            self.undo(&branch, intent)?;
+            self.store.clear_intent(None)?;
+            return Ok(false);
+        }
+        if task.is_some_and(|it| it.is_none()) {
+            // The task has left the backlog since, so there is nothing to close.
+            self.complete(&Intent { edits: Vec::new(), ..intent.clone() })?;
+        } else {
+            self.complete(intent)?;
+        }
+        Ok(true)
+    }
+
+    /// Takes back what was written to the checkout, where the user has not edited or committed it.
+    fn undo(&self, branch: &LockedBranch, intent: &Intent) -> Result<(), Blocked> {
+        let repo = &self.target.repo;
+        let (tree, mut changes) = (repo.tree_of(branch.tip()?)?, Vec::new());
+        for change in self.changes(intent)? {
+            if repo.entry(tree, &change.path)? == change.old {
+                changes.push(change.reversed());
+            }
+        }
+        let backlog = changes.iter().position(|it| Some(&it.path) == intent.spliced.as_ref());
+        let keep = |staged: &[u8]| Ok(staged.to_vec());
+        let shared = backlog
+            .filter(|_| branch.is_here())
+            .map(|at| Shared { change: changes.remove(at), apply: &keep });
+        Ok(branch.prepare_rest(&changes, shared.as_ref())?.map_or(Ok(()), Update::apply)?)
+    }
+
+    /// Finishes a run whose commit is on the target although the journal does not say so.
+    pub fn reconcile(&self, run: &RunId, task: &TaskId, base: Oid) -> Result<Option<Outcome>> {
+        let (target, trailer) = (self.target, message::run_trailer(run));
+        let Some(commit) = target.repo.find_trailer(target.tip()?, base, &trailer)? else {
+            return Ok(None);
+        };
+        if target.backlog()?.get(task).is_some_and(|it| !it.is_closed()) {
+            self.record(&[close(run, task)])?;
+        }
+        target.repo.unpin(run)?;
+        let outcome = landed(&target.branch, commit);
+        self.store.clear_intent(Some((run, &outcome)))?;
+        Ok(Some(outcome))
+    }
+}
+
+pub(super) fn close(run: &RunId, task: &TaskId) -> Edit {
+    Target::edit(task, tracker::Change::Close { reason: format!("Landed by cloche run {run}") })
+}
+
+pub(super) fn landed(branch: &str, commit: Oid) -> Outcome {
+    Outcome {
+        status: Status::Passed,
+        reason: format!("landed on {branch}"),
+        commit: Some(commit.to_string()),
+        branch: None,
+        hint: None,
+    }
+}

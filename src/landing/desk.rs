@@ -1,0 +1,285 @@
+//! The thread that runs the queue against the real repository, gate and tracker.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, Scope};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::queue::{Queue, Ticket, Track, Try};
+use super::{Lander, Landing, Protected, Repair, Submission, advance, holds, message};
+use crate::gate::{Colour, Gate, Trial};
+use crate::git::{Blocked, Merged, Oid};
+use crate::model::{Error, Event, Result, Secrets, Task, TaskId, text};
+use crate::tracker::{Backlog, Edit};
+use crate::workshop::{Failure, Log};
+
+/// How soon a waiting change notices that it was stopped, or that the target has moved.
+const POLL: Duration = Duration::from_millis(100);
+const LONGEST_DIFF: usize = 20_000;
+
+/// Whether a task may still be worked on, as it is now.
+pub type Admit<'a> = dyn Fn(&Backlog, &TaskId) -> Result<Task> + Sync + 'a;
+
+enum Message {
+    Submit(Box<Waiting>),
+    Gated(Ticket, Result<(), End>),
+    Close,
+}
+
+struct Waiting {
+    submission: Submission,
+    /// Made once, so that those behind it are gated on the very backlog that it will commit.
+    close: Edit,
+    gates_run: Cell<u32>,
+    reply: Sender<Landing>,
+}
+
+/// The evidence for a repair is gathered only for the head, whose failure is its own.
+enum End {
+    Known(Landing),
+    Conflict(Vec<String>),
+    Red(Oid, Failure),
+}
+
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        Self::Known(Landing::Fault(error))
+    }
+}
+
+/// Where changes are handed in. Dropping it closes the desk.
+pub struct Inbox(Sender<Message>);
+
+impl Inbox {
+    /// Waits until the change has left the queue.
+    pub fn land(&self, submission: Submission) -> Landing {
+        let (reply, landing) = mpsc::channel();
+        let close = advance::close(&submission.run, &submission.task.id);
+        let waiting = Waiting { submission, close, gates_run: Cell::new(0), reply };
+        // If the desk is gone, so is the reply's sender.
+        let _ = self.0.send(Message::Submit(Box::new(waiting)));
+        landing.recv().unwrap_or_else(|_| Landing::Fault(Error::unusable("the queue has ended")))
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        let _ = self.0.send(Message::Close);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Desk<'a> {
+    pub lander: Lander<'a>,
+    pub gate: &'a Gate<'a>,
+    pub protected: &'a Protected,
+    pub secrets: &'a Secrets,
+    pub admit: &'a Admit<'a>,
+}
+
+impl<'a> Desk<'a> {
+    /// Starts the queue, which gates up to `widest` changes at once.
+    pub fn open(self, scope: &'a Scope<'a, '_>, widest: usize) -> Inbox {
+        let (sender, messages) = mpsc::channel();
+        let inbox = Inbox(sender.clone());
+        scope.spawn(move || {
+            thread::scope(|scope| {
+                let clerk = Clerk { desk: self, scope, sender, gating: HashMap::new(), tip: None };
+                clerk.serve(&messages, Queue::new(widest));
+            });
+        });
+        inbox
+    }
+}
+
+struct Clerk<'s, 'a> {
+    desk: Desk<'a>,
+    scope: &'s Scope<'s, 'a>,
+    sender: Sender<Message>,
+    gating: HashMap<Ticket, CancellationToken>,
+    /// The commit whose tree the queue was last given.
+    tip: Option<Oid>,
+}
+
+impl Clerk<'_, '_> {
+    fn serve(mut self, messages: &Receiver<Message>, mut queue: Queue<Self>) {
+        loop {
+            let first = match messages.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                received => received.ok(),
+            };
+            for message in first.into_iter().chain(messages.try_iter()) {
+                match message {
+                    Message::Submit(waiting) => {
+                        waiting.submission.events.emit(Event::LandingQueued { ahead: queue.len() });
+                        queue.push(*waiting);
+                    }
+                    Message::Gated(ticket, result) => {
+                        self.gating.remove(&ticket);
+                        queue.gated(ticket, result);
+                    }
+                    Message::Close => return,
+                }
+            }
+            queue.withdraw(&mut self, |waiting| {
+                waiting.submission.cancel.is_cancelled().then(|| Error::interrupted().into())
+            });
+            queue.tick(&mut self);
+        }
+    }
+
+    fn commit(&self, waiting: &Waiting, onto: Oid, built: Oid) -> Result<Try<End>, Blocked> {
+        let Submission { run, task, summary, .. } = &waiting.submission;
+        let Desk { lander, admit, secrets, .. } = self.desk;
+        let (target, repo) = (lander.target, &lander.target.repo);
+        let branch = repo.lock_branch(&target.branch, lander.lock)?;
+        let tip = branch.tip()?;
+        if repo.tree_of(tip)? != onto {
+            return Ok(Try::Moved);
+        }
+        let refusal = match admit(&*target.backlog()?, &task.id) {
+            Err(refusal) => Some(Landing::Withdrawn(refusal.message)),
+            Ok(now) if now.is_parked() && !task.is_parked() => {
+                Some(Landing::Withdrawn("the task is parked".to_owned()))
+            }
+            Ok(now) if now.fingerprint() != task.fingerprint() => Some(Landing::Repair(Repair {
+                base: tip,
+                tree: built,
+                reason: "the task was edited while this change was being made".to_owned(),
+                evidence: "Read the task again, and bring the change in line with it.".to_owned(),
+                task: Some(Box::new(now)),
+            })),
+            Ok(_) => None,
+        };
+        if let Some(refusal) = refusal {
+            return Ok(Try::Refused(End::Known(refusal)));
+        }
+        let message = message::of_task(task, run, summary);
+        let (edits, closes) =
+            (std::slice::from_ref(&waiting.close), (run.clone(), task.id.clone()));
+        let commit =
+            lander.advance(&branch, built, &secrets.redact(&message), edits, Some(closes))?;
+        Ok(Try::Landed(End::Known(Landing::Landed(advance::landed(&target.branch, commit)))))
+    }
+
+    fn explain(&self, submission: &Submission, end: End) -> Result<Landing> {
+        let target = self.desk.lander.target;
+        let (repo, branch) = (&target.repo, &target.branch);
+        let base = self.tip.unwrap_or(submission.base);
+        let (tree, reason, output) = match end {
+            End::Known(landing) => return Ok(landing),
+            End::Red(built, Failure { summary, output }) => {
+                (built, format!("merged onto {branch}, {summary}"), format!("{output}\n"))
+            }
+            End::Conflict(paths) => {
+                let reason = format!("it conflicts with {branch} in {}", text::some_of(&paths));
+                let advice = "These files are now as the new base has them. Make your change to \
+                              them again, keeping what has landed meanwhile:";
+                let tree = self.all_but(submission, &paths, repo.tree_of(base)?)?;
+                (tree, reason, format!("{advice}\n{}\n\n", paths.join("\n")))
+            }
+        };
+        let diff = repo.patch(repo.tree_of(submission.base)?, submission.tree, LONGEST_DIFF)?;
+        let diff = String::from_utf8_lossy(&diff);
+        let evidence = format!("{output}The change as it was on the old base:\n\n{diff}");
+        Ok(Landing::Repair(Repair { base, tree, reason, evidence, task: None }))
+    }
+
+    /// `onto` with the part of the change that lies outside `paths`, if that part merges.
+    fn all_but(&self, submission: &Submission, paths: &[String], onto: Oid) -> Result<Oid> {
+        let repo = &self.desk.lander.target.repo;
+        let base = repo.tree_of(submission.base)?;
+        let mut changes = repo.changes(base, submission.tree)?;
+        changes.retain(|change| !paths.iter().any(|path| *path == change.name()));
+        Ok(match repo.merge(base, repo.edit_tree(base, &changes)?, onto)? {
+            Merged::Clean(tree) => tree,
+            Merged::Conflict(_) => onto,
+        })
+    }
+}
+
+fn end_of(built: Oid, colour: Result<Colour>) -> Result<(), End> {
+    match colour? {
+        Colour::Green => Ok(()),
+        Colour::Red(failure) => Err(End::Red(built, failure)),
+    }
+}
+
+impl Track for Clerk<'_, '_> {
+    type Change = Waiting;
+    type Tree = Oid;
+    type End = End;
+
+    fn tip(&mut self) -> Result<Oid, End> {
+        let target = self.desk.lander.target;
+        Ok(target.repo.tree_of(*self.tip.insert(target.tip()?))?)
+    }
+
+    fn build(&mut self, Waiting { submission, .. }: &Waiting, onto: Oid) -> Result<Oid, End> {
+        let Desk { lander, protected, secrets, .. } = self.desk;
+        let repo = &lander.target.repo;
+        let built = match repo.merge(repo.tree_of(submission.base)?, submission.tree, onto)? {
+            Merged::Conflict(paths) => return Err(End::Conflict(paths)),
+            Merged::Clean(built) if built == onto => return Err(End::Known(Landing::Empty)),
+            Merged::Clean(built) => built,
+        };
+        if !submission.is_approved
+            && let Some(reason) = holds::reason(repo, protected, secrets, onto, built)?
+        {
+            return Err(End::Known(Landing::Held(reason)));
+        }
+        Ok(built)
+    }
+
+    fn after(&mut self, waiting: &Waiting, built: Oid) -> Result<Oid, End> {
+        let target = self.desk.lander.target;
+        if target.backlog()?.get(&waiting.close.task).is_none() {
+            return Ok(built);
+        }
+        Ok(target.with_rows(built, &target.rows(std::slice::from_ref(&waiting.close))?)?)
+    }
+
+    fn gate(&mut self, waiting: &Waiting, built: Oid, ticket: Ticket) -> Option<Result<(), End>> {
+        let (Desk { gate, secrets, .. }, submission) = (self.desk, &waiting.submission);
+        let checks = submission.checks.clone();
+        if let Some(known) = gate.recall(Trial { tree: built, checks: &checks }).transpose() {
+            return Some(end_of(built, known));
+        }
+        waiting.gates_run.update(|count| count + 1);
+        let mut path = submission.log_stem.clone().into_os_string();
+        path.push(format!(".{}-landing.log", waiting.gates_run.get()));
+        let (events, cancel) = (submission.events.clone(), submission.cancel.child_token());
+        self.gating.insert(ticket, cancel.clone());
+        let sender = self.sender.clone();
+        self.scope.spawn(move || {
+            let colour = Log::create(path.as_ref(), secrets).and_then(|mut log| {
+                let trial = Trial { tree: built, checks: &checks };
+                let colour = gate.judge(trial, &mut log, &events, &cancel);
+                log.finish().and(colour)
+            });
+            let _ = sender.send(Message::Gated(ticket, end_of(built, colour)));
+        });
+        None
+    }
+
+    fn cancel_gate(&mut self, ticket: Ticket) {
+        self.gating.remove(&ticket).inspect(CancellationToken::cancel);
+    }
+
+    fn land(&mut self, waiting: &Waiting, onto: Oid, built: Oid) -> Try<End> {
+        self.commit(waiting, onto, built).unwrap_or_else(|blocked| {
+            Try::Refused(End::Known(match blocked {
+                Blocked::Busy(reason) => Landing::Busy(reason),
+                Blocked::Fault(error) => Landing::Fault(error),
+            }))
+        })
+    }
+
+    fn finish(&mut self, waiting: Waiting, end: End) {
+        let landing = self.explain(&waiting.submission, end).unwrap_or_else(Landing::Fault);
+        let _ = waiting.reply.send(landing);
+    }
+}

@@ -1,0 +1,70 @@
+//! Taking a finished change to the target branch: merge, hold, gate, commit and close.
+
+mod advance;
+mod desk;
+mod holds;
+mod message;
+mod notes;
+mod protected;
+pub mod queue;
+mod target;
+
+use std::path::PathBuf;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::advance::{Lander, Recovered};
+pub use self::desk::{Desk, Inbox};
+pub use self::protected::Protected;
+pub use self::target::Target;
+use crate::git::Oid;
+use crate::model::{Error, Events, Outcome, RunId, Task};
+
+/// A change whose workflow is done.
+pub struct Submission {
+    pub run: RunId,
+    /// The task as the agent saw it.
+    pub task: Task,
+    /// The change is the difference from this commit to `tree`, and nothing else.
+    pub base: Oid,
+    pub tree: Oid,
+    pub checks: Vec<String>,
+    pub summary: String,
+    /// A person has looked at this very change, so nothing holds it.
+    pub is_approved: bool,
+    /// What the paths of its gate logs start with.
+    pub log_stem: PathBuf,
+    pub events: Events,
+    pub cancel: CancellationToken,
+}
+
+/// How a submission left the queue. Only `Landed` changed anything.
+#[derive(Clone, Debug)]
+pub enum Landing {
+    /// The run is finished, and the task closed.
+    Landed(Outcome),
+    Repair(Repair),
+    /// It waits for a person's approval, for this reason.
+    Held(String),
+    /// The user is at work in the checkout.
+    Busy(String),
+    /// A person closed, took or blocked the task meanwhile.
+    Withdrawn(String),
+    /// The target has all of it already.
+    Empty,
+    Fault(Error),
+}
+
+/// What an agent needs in order to mend a change.
+#[derive(Clone, Debug)]
+pub struct Repair {
+    /// The new base.
+    pub base: Oid,
+    /// The new base with as much of the change as fits.
+    pub tree: Oid,
+    pub reason: String,
+    /// The raw output or earlier diff that goes with the reason.
+    pub evidence: String,
+    /// The task as it is now, if a person has edited it.
+    pub task: Option<Box<Task>>,
+}

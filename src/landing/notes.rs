@@ -1,0 +1,41 @@
+//! Getting the notes on tasks that did not land from the outbox to the tracker.
+
+use super::{Lander, message};
+use crate::git::Blocked;
+use crate::model::{Events, Result};
+use crate::tracker::Edit;
+
+impl Lander<'_> {
+    /// Shows a note in the backlog now, so that a person can answer it while the loop goes on. It
+    /// stays in the outbox for its commit.
+    pub fn post_note(&self, note: &Edit) -> Result<()> {
+        if self.target.backlog_path.is_some() && self.target.repo.operation().is_some() {
+            return Ok(());
+        }
+        self.record(std::slice::from_ref(note))
+    }
+
+    /// Empties the outbox, into one commit of the backlog alone if commits carry that.
+    pub fn deliver_notes(&self, events: &Events) -> Result<()> {
+        let (ids, notes): (Vec<i64>, Vec<Edit>) = self.store.outbox()?.into_iter().unzip();
+        let Some(&last) = ids.last() else { return Ok(()) };
+        match self.commit_notes(&notes) {
+            Ok(()) => self.store.remove_notes_through(last),
+            Err(Blocked::Fault(error)) => Err(error),
+            Err(Blocked::Busy(reason)) => {
+                events.warn(format!("notes on tasks wait for the next loop, as {reason}"));
+                Ok(())
+            }
+        }
+    }
+
+    fn commit_notes(&self, notes: &[Edit]) -> Result<(), Blocked> {
+        let target = self.target;
+        if target.backlog_path.is_none() {
+            return Ok(self.record(notes)?);
+        }
+        let branch = target.repo.lock_branch(&target.branch, self.lock)?;
+        let tree = target.repo.tree_of(branch.tip()?)?;
+        self.advance(&branch, tree, &message::of_notes(notes), notes, None).map(drop)
+    }
+}

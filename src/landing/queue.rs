@@ -1,0 +1,236 @@
+//! The speculative queue, as a state machine with no I/O of its own.
+//!
+//! Each change is built and gated on top of those ahead of it. Only the head is ever landed or
+//! blamed, as only its attempt is known to rest on the real tip. An attempt is void as soon as the
+//! tree that it was built on is not the one that it would now land on.
+
+use std::collections::VecDeque;
+
+/// Tells one run of the gate from another.
+pub type Ticket = u64;
+
+/// The world that the queue works in.
+pub trait Track {
+    type Change;
+    type Tree: Copy + Eq;
+    /// How a change leaves the queue.
+    type End;
+
+    fn tip(&mut self) -> Result<Self::Tree, Self::End>;
+
+    /// The tree to gate: `onto` with the change.
+    fn build(&mut self, change: &Self::Change, onto: Self::Tree) -> Result<Self::Tree, Self::End>;
+
+    /// The tree that the target will have once `built` has landed.
+    fn after(&mut self, change: &Self::Change, built: Self::Tree) -> Result<Self::Tree, Self::End>;
+
+    /// Starts the gate, whose result goes to [`Queue::gated`] unless it is known at once.
+    fn gate(
+        &mut self,
+        change: &Self::Change,
+        built: Self::Tree,
+        ticket: Ticket,
+    ) -> Option<Result<(), Self::End>>;
+
+    fn cancel_gate(&mut self, ticket: Ticket);
+
+    /// Lands `built` if the target still has the tree `onto`.
+    fn land(
+        &mut self,
+        change: &Self::Change,
+        onto: Self::Tree,
+        built: Self::Tree,
+    ) -> Try<Self::End>;
+
+    fn finish(&mut self, change: Self::Change, end: Self::End);
+}
+
+pub enum Try<End> {
+    Landed(End),
+    Refused(End),
+    /// Someone else moved the target.
+    Moved,
+}
+
+struct Entry<T: Track> {
+    change: T::Change,
+    attempt: Option<Attempt<T>>,
+}
+
+struct Attempt<T: Track> {
+    onto: T::Tree,
+    stage: Stage<T>,
+}
+
+enum Stage<T: Track> {
+    /// With no ticket the gate has passed. `after` is worked out when a follower needs it.
+    Built {
+        tree: T::Tree,
+        after: Option<T::Tree>,
+        ticket: Option<Ticket>,
+    },
+    Refused(T::End),
+}
+
+pub struct Queue<T: Track> {
+    entries: VecDeque<Entry<T>>,
+    /// How many changes from the head on may be tried at once.
+    window: usize,
+    widest: usize,
+    tickets: Ticket,
+}
+
+impl<T: Track> Queue<T> {
+    pub fn new(widest: usize) -> Self {
+        let widest = widest.max(1);
+        Self { entries: VecDeque::new(), window: widest, widest, tickets: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn window(&self) -> usize {
+        self.window
+    }
+
+    pub fn push(&mut self, change: T::Change) {
+        self.entries.push_back(Entry { change, attempt: None });
+    }
+
+    /// Takes a gate's result. That of a void attempt is dropped.
+    pub fn gated(&mut self, of: Ticket, result: Result<(), T::End>) {
+        for attempt in self.entries.iter_mut().filter_map(|it| it.attempt.as_mut()) {
+            if let Stage::Built { ticket, .. } = &mut attempt.stage
+                && *ticket == Some(of)
+            {
+                match result {
+                    Ok(()) => *ticket = None,
+                    Err(end) => attempt.stage = Stage::Refused(end),
+                }
+                return;
+            }
+        }
+    }
+
+    /// Takes out each change for which `ends` gives an end, wherever it is.
+    pub fn withdraw(&mut self, track: &mut T, ends: impl Fn(&T::Change) -> Option<T::End>) {
+        for mut entry in std::mem::take(&mut self.entries) {
+            match ends(&entry.change) {
+                Some(end) => {
+                    entry.void(track);
+                    track.finish(entry.change, end);
+                }
+                None => self.entries.push_back(entry),
+            }
+        }
+    }
+
+    /// Does all that can be done until another change or a gate's result comes.
+    pub fn tick(&mut self, track: &mut T) {
+        while !self.entries.is_empty() {
+            match track.tip() {
+                Ok(tip) => self.refresh(track, tip),
+                Err(end) => {
+                    let Some(mut head) = self.entries.pop_front() else { return };
+                    head.void(track);
+                    track.finish(head.change, end);
+                    continue;
+                }
+            }
+            if !self.settle_head(track) {
+                return;
+            }
+        }
+    }
+
+    /// Gives each change in the window an attempt on the tree that it would now land on.
+    fn refresh(&mut self, track: &mut T, tip: T::Tree) {
+        let (mut onto, count) = (Some(tip), self.entries.len());
+        for (place, entry) in self.entries.iter_mut().enumerate() {
+            if entry.attempt.as_ref().is_some_and(|it| Some(it.onto) != onto) {
+                entry.void(track);
+            }
+            if let Some(onto) = onto.filter(|_| entry.attempt.is_none() && place < self.window) {
+                self.tickets += 1;
+                let stage = Stage::begin(track, &entry.change, onto, self.tickets);
+                entry.attempt = Some(Attempt { onto, stage });
+            }
+            if place + 1 < count {
+                onto = entry.tree_for_followers(track);
+            }
+        }
+    }
+
+    /// Whether anything happened.
+    fn settle_head(&mut self, track: &mut T) -> bool {
+        let Some(mut head) = self.entries.pop_front() else { return false };
+        let end = match head.attempt.take() {
+            Some(Attempt { stage: Stage::Refused(end), .. }) => {
+                self.window = (self.window / 2).max(1);
+                end
+            }
+            Some(Attempt { onto, stage: Stage::Built { tree, ticket: None, .. } }) => {
+                match track.land(&head.change, onto, tree) {
+                    Try::Landed(end) => {
+                        self.window = (self.window + 1).min(self.widest);
+                        end
+                    }
+                    Try::Refused(end) => end,
+                    Try::Moved => {
+                        self.entries.push_front(head);
+                        return true;
+                    }
+                }
+            }
+            attempt => {
+                self.entries.push_front(Entry { attempt, ..head });
+                return false;
+            }
+        };
+        track.finish(head.change, end);
+        true
+    }
+}
+
+impl<T: Track> Stage<T> {
+    fn begin(track: &mut T, change: &T::Change, onto: T::Tree, ticket: Ticket) -> Self {
+        let built = track.build(change, onto).and_then(|tree| {
+            let known = track.gate(change, tree, ticket).transpose()?;
+            Ok(Self::Built { tree, after: None, ticket: known.is_none().then_some(ticket) })
+        });
+        built.unwrap_or_else(Self::Refused)
+    }
+}
+
+impl<T: Track> Entry<T> {
+    fn void(&mut self, track: &mut T) {
+        if let Some(Stage::Built { ticket: Some(ticket), .. }) =
+            self.attempt.take().map(|it| it.stage)
+        {
+            track.cancel_gate(ticket);
+        }
+    }
+
+    /// `None` while this change has no attempt, so that nothing behind it can have one.
+    fn tree_for_followers(&mut self, track: &mut T) -> Option<T::Tree> {
+        let Attempt { onto, stage } = self.attempt.as_mut()?;
+        let onto = *onto;
+        match stage {
+            Stage::Refused(_) => Some(onto),
+            Stage::Built { after: Some(after), .. } => Some(*after),
+            Stage::Built { tree, after, .. } => match track.after(&self.change, *tree) {
+                Ok(tree) => Some(*after.insert(tree)),
+                Err(end) => {
+                    self.void(track);
+                    self.attempt = Some(Attempt { onto, stage: Stage::Refused(end) });
+                    Some(onto)
+                }
+            },
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The branch that changes land on, and the backlog as it stands for that branch.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::git::{Change, Entry, Oid, Repo};
+use crate::model::{Result, TaskId};
+use crate::tracker::{self, Backlog, Edit, Row, Tracker};
+
+pub struct Target {
+    pub repo: Arc<Repo>,
+    pub tracker: Arc<dyn Tracker>,
+    pub branch: String,
+    /// The backlog's path, if commits carry it.
+    pub(super) backlog_path: Option<Vec<u8>>,
+}
+
+impl Target {
+    /// `start` is the branch's tip, or where it will be made.
+    pub fn new(
+        repo: Arc<Repo>,
+        tracker: Arc<dyn Tracker>,
+        branch: String,
+        start: Oid,
+    ) -> Result<Self> {
+        let inside = tracker.file().and_then(|it| it.path().strip_prefix(repo.work_tree()).ok());
+        let mut backlog_path = None;
+        if let Some(path) = inside
+            && can_commit(&repo, repo.tree_of(start)?, path)?
+        {
+            backlog_path = Some(bytes(path).to_vec());
+        }
+        Ok(Self { repo, tracker, branch, backlog_path })
+    }
+
+    pub fn tip(&self) -> Result<Oid> {
+        self.repo.tip(&self.branch)
+    }
+
+    /// The backlog as it is now.
+    pub fn backlog(&self) -> Result<Arc<Backlog>> {
+        match self.tracker.file().zip(self.landed_copy()?) {
+            Some((file, landed)) => file.backlog_over(&landed),
+            None => self.tracker.backlog(),
+        }
+    }
+
+    /// An edit by cloche, made now.
+    pub fn edit(task: &TaskId, change: tracker::Change) -> Edit {
+        Edit { task: task.clone(), at: Timestamp::now(), author: "cloche".to_owned(), change }
+    }
+
+    /// Whether the backlog file in the user's checkout is another branch's, and so not ours to edit.
+    pub(super) fn is_elsewhere(&self) -> bool {
+        self.backlog_path.is_some() && self.repo.current_branch().as_ref() != Some(&self.branch)
+    }
+
+    /// The branch's own copy of the backlog, while the checkout has another branch's.
+    fn landed_copy(&self) -> Result<Option<Vec<u8>>> {
+        let Some(path) = self.backlog_path.as_ref().filter(|_| self.is_elsewhere()) else {
+            return Ok(None);
+        };
+        let Some(tip) = self.repo.find_tip(&self.branch)? else { return Ok(None) };
+        self.content(self.repo.entry(self.repo.tree_of(tip)?, path)?).map(Some)
+    }
+
+    fn content(&self, entry: Option<Entry>) -> Result<Vec<u8>> {
+        entry.filter(|it| it.is_file()).map_or(Ok(Vec::new()), |it| self.repo.blob(it.id))
+    }
+
+    /// The backlog's lines that a commit must carry for `edits`.
+    pub(super) fn rows(&self, edits: &[Edit]) -> Result<Vec<Row>> {
+        match self.tracker.file().filter(|_| self.backlog_path.is_some()) {
+            Some(file) => file.preview(self.landed_copy()?.as_deref(), edits),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// `tree` with these lines in its backlog, and every other byte as it was.
+    pub(super) fn with_rows(&self, tree: Oid, rows: &[Row]) -> Result<Oid> {
+        let Some(path) = self.backlog_path.clone().filter(|_| !rows.is_empty()) else {
+            return Ok(tree);
+        };
+        let old = self.repo.entry(tree, &path)?;
+        let id = self.repo.write_blob(&tracker::splice(&self.content(old)?, rows)?)?;
+        let mode = old.filter(|it| it.is_file()).map_or(Entry::FILE, |it| it.mode);
+        self.repo.edit_tree(tree, &[Change { path, old, new: Some(Entry { mode, id }) }])
+    }
+}
+
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+/// Whether `path` is, or can become, a plain file of this repository.
+fn can_commit(repo: &Repo, tree: Oid, path: &Path) -> Result<bool> {
+    if let Some(entry) = repo.entry(tree, bytes(path))? {
+        return Ok(entry.is_file() && !repo.blob(entry.id)?.starts_with(b"version https://git-lfs"));
+    }
+    for folder in path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()) {
+        let is_folder = repo.entry(tree, bytes(folder))?.is_none_or(|it| it.mode == Entry::FOLDER);
+        if !is_folder || repo.work_tree().join(folder).join(".git").exists() {
+            return Ok(false);
+        }
+    }
+    Ok(!path.starts_with(".git") && !repo.is_ignored(path)?)
+}
