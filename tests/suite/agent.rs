@@ -187,8 +187,13 @@ async fn a_command_that_a_workspace_could_not_run_is_refused_at_once() {
 async fn claude_does_a_step(sandbox: SandboxConfig, variable: &str) {
     let (program, bench) = (need!(parts::claude()), Bench::new(sandbox).await);
     let model = Model::start(|asked| {
-        let edit = Answer::bash("echo edited | tee a.txt; env > env.txt");
-        asked.in_turn([edit, Answer::Output(json!({"summary": "Wrote a.txt"}))])
+        let edit = json!({"file_path": "a.txt", "old_string": "draft", "new_string": "edited"});
+        asked.in_turn([
+            Answer::bash("echo draft | tee a.txt; env > env.txt"),
+            Answer::Tool("Read", json!({"file_path": "a.txt"})),
+            Answer::Tool("Edit", edit),
+            Answer::Output(json!({"summary": "Wrote a.txt"})),
+        ])
     });
     let env = [("ANTHROPIC_BASE_URL", model.url()), (variable, model.key().into())];
     let bench = bench.with_env(&[], &env);
@@ -200,8 +205,8 @@ async fn claude_does_a_step(sandbox: SandboxConfig, variable: &str) {
     assert_eq!(reply.failure, None, "{}", ran.log);
     assert_eq!(Value::from(reply.output.unwrap()), json!({"summary": "Wrote a.txt"}));
     assert_eq!(bench.machine.read("a.txt"), "edited\n");
-    assert_has(&ran.log, "Bash: echo edited | tee a.txt; env > env.txt\n  | edited\n");
-    assert_has(&ran.details[0], "Bash: echo edited");
+    assert_has(&ran.log, "Bash: echo draft | tee a.txt; env > env.txt\n  | draft\n");
+    assert_has(&ran.details[0], "Bash: echo draft");
     assert_eq!(bench.gateway.denied(), [""; 0]);
 
     let first = &model.requests()[0];
@@ -212,6 +217,8 @@ async fn claude_does_a_step(sandbox: SandboxConfig, variable: &str) {
 
     assert_has(&bench.machine.read("env.txt"), "CLOCHE_STEP=do");
     assert!(!ran.log.contains(model.key()));
+    let made = fs::read_dir(&bench.machine.spec.workspace).unwrap().count();
+    assert_eq!(made, 2, "Claude Code left files of its own in the workspace");
     let everything = ignore::WalkBuilder::new(&bench.machine.root).standard_filters(false).build();
     for file in everything.flatten().map(|it| it.into_path()).filter(|path| path.is_file()) {
         let holds_key = memchr::memmem::find(&fs::read(&file).unwrap(), model.key().as_bytes());
@@ -220,7 +227,8 @@ async fn claude_does_a_step(sandbox: SandboxConfig, variable: &str) {
 }
 
 async fn claude_does_a_step_with_an_api_key(sandbox: SandboxConfig) {
-    claude_does_a_step(sandbox, "ANTHROPIC_API_KEY").await;
+    let limited = SandboxConfig { memory: Some(2 << 30), cpus: Some(1.0), ..sandbox };
+    claude_does_a_step(limited, "ANTHROPIC_API_KEY").await;
 }
 
 async fn claude_does_a_step_with_a_subscription_token(sandbox: SandboxConfig) {

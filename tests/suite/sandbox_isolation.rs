@@ -60,7 +60,7 @@ async fn the_hosts_files_are_hidden_and_mounts_are_read_only(config: SandboxConf
     for change in ["echo changed > tool", "rm tool", "touch new"] {
         assert_has(&rig.sh(&format!("cd {tools} && {change}")).await.stderr, "Read-only");
     }
-    rig.fails("[ -w /bin/sh -o -w /etc/passwd -o -w /cloche/relay ]").await;
+    rig.fails("touch /bin/sh || touch /etc/passwd || touch /cloche/relay").await;
 
     rig.ok("touch /tmp/scratch").await;
     rig.session = rig.sandbox.start(&rig.machine.spec).await.unwrap();
