@@ -55,7 +55,7 @@ async fn the_engine_is_the_one_that_the_docker_command_would_use() {
     symlink(engine.trim_start_matches("unix://"), machine.root.join("up.sock")).unwrap();
     let folder = machine.root.join("docker").display().to_string();
     for name in ["up", "down"] {
-        let endpoint = format!("\"host=unix://{}/{name}.sock\"", machine.root.display());
+        let endpoint = format!("host=unix://{}/{name}.sock", machine.root.display());
         docker(&["--config", &folder, "context", "create", name, "--docker", &endpoint]);
     }
     docker(&["--config", &folder, "context", "use", "down"]);

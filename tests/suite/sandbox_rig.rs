@@ -65,7 +65,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn new() -> Self {
-        let scratch = tempfile::Builder::new().prefix("a sandbox, ").tempdir().unwrap();
+        let scratch = tempfile::Builder::new().prefix("a sandbox ").tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
         fs::write(root.join("owner"), uuid::Uuid::new_v4().simple().to_string()).unwrap();
         Self { _scratch: Some(scratch), ..Self::at(&root) }

@@ -22,7 +22,7 @@ use bollard::query_parameters::{
 };
 use bytes::Bytes;
 use futures_util::{StreamExt, future};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::io::StreamReader;
 
 pub use self::engine::Engine;
@@ -42,7 +42,7 @@ pub const DOCKERFILE: &str = ".norma/Dockerfile";
 const OWNER_LABEL: &str = "dev.cloche.owner";
 const INSTANCE_LABEL: &str = "dev.cloche.instance";
 
-const REMOVAL_DEADLINE: Duration = Duration::from_secs(60);
+const REMOVAL_DEADLINE: Duration = Duration::from_secs(20);
 
 /// git distrusts a repository that seems to be someone else's, as shared folders can.
 const TRUST_WORKSPACE: [(&str, &str); 3] = [
@@ -155,10 +155,11 @@ impl Container {
         let creation = tokio::spawn(async move {
             let _ = report.send(client.create_container(Some(options), blueprint).await);
         });
+        let deadline = Instant::now() + START_DEADLINE;
         let keeper = Keeper::new(&self.endings, {
             let (client, name, stderr) = (self.client.clone(), name.clone(), stderr.clone());
             async move {
-                let _ = timeout(START_DEADLINE, creation).await;
+                let _ = timeout_at(deadline, creation).await;
                 // What cannot be removed here is reported by the next sweep.
                 let _ = remove(&client, &name).await;
                 String::from_utf8_lossy(&stderr.lock().unwrap_or_else(PoisonError::into_inner))
