@@ -9,7 +9,8 @@ macro_rules! embed {
     ($($path:literal),+) => { &[$(($path, include_str!(concat!("../../workflows/", $path)))),+] };
 }
 
-pub(super) const WORKFLOWS: &[(&str, &str)] = embed!("pdca.cloche", "quick.cloche");
+pub(super) const WORKFLOWS: &[(&str, &str)] =
+    embed!("pdca.cloche", "quick.cloche", "supervised.cloche");
 pub(super) const PROMPTS: &[(&str, &str)] =
     embed!("prompts/plan.md", "prompts/do.md", "prompts/check.md", "prompts/act.md");
 

@@ -90,6 +90,8 @@ pub struct Engine {
     iteration: u32,
     max_iterations: u32,
     launches: u32,
+    /// The id of the launch that began the iteration.
+    round_began_at: u32,
     waiting: Vec<Waiting>,
     running: Vec<Running>,
     /// One for each of the workflow's collects.
@@ -211,8 +213,12 @@ impl Engine {
     /// Takes a branch that goes forward, or else the return that goes back the least far.
     fn take_startable(&mut self) -> Option<Waiting> {
         let startable = self.waiting.iter().enumerate().filter_map(|(at, waiting)| {
-            let returns_to = waiting.branch.trail.get(&waiting.step).copied();
-            let is_held = self.running.iter().any(|it| it.branch.basis.contains(&waiting.step));
+            let Waiting { step, branch } = waiting;
+            // Once its iteration has begun, a return that undoes nothing in line keeps its turn.
+            let undoes = |it: &Waiting| it.step != *step && it.branch.basis.contains(step);
+            let yields = branch.iteration >= self.iteration || self.waiting.iter().any(undoes);
+            let returns_to = branch.trail.get(step).copied().filter(|_| yields);
+            let is_held = self.running.iter().any(|it| it.branch.basis.contains(step));
             (!is_held).then_some((returns_to.map(std::cmp::Reverse), at))
         });
         let (_, at) = startable.min()?;
@@ -275,8 +281,10 @@ impl Engine {
         if branch.iteration <= self.iteration {
             return true;
         }
-        let in_loop = branch.trail.keys().filter(|name| !approach.contains_key(*name));
-        let has_own_bound = in_loop.filter_map(|name| workflow.step(name)).any(|step| {
+        // A join may bring in a step of an earlier round, whose attempt has paid once already.
+        let recent = branch.trail.iter().filter(|(_, id)| **id >= self.round_began_at);
+        let in_loop = recent.filter(|(name, _)| !approach.contains_key(*name));
+        let has_own_bound = in_loop.filter_map(|(name, _)| workflow.step(name)).any(|step| {
             let attempts = self.attempts.get(&step.name).copied().unwrap_or(0);
             step.max_attempts.is_some_and(|most| attempts <= most)
         });
@@ -286,6 +294,7 @@ impl Engine {
             return false;
         }
         self.iteration += 1;
+        self.round_began_at = self.launches;
         true
     }
 

@@ -205,7 +205,10 @@ impl Wiring<'_, '_> {
         let can_end = backward.reach(ends.filter(|it| workflow.step(it).is_none()));
 
         let mut is_sound = !self.has_unknown_target;
-        for Word { text: name, span } in self.written.steps.iter().map(|it| &it.name) {
+        // A step whose name is taken has been blamed too.
+        let mut taken_names = BTreeSet::from(TERMINALS);
+        let names = self.written.steps.iter().map(|it| &it.name);
+        for Word { text: name, span } in names.filter(|it| taken_names.insert(&it.text)) {
             let (fault, hint) = if !reached.contains(name.as_str()) {
                 ("is never reached", "wire a result to it; a run begins at the first step")
             } else if !can_end.contains(name.as_str()) {
