@@ -21,6 +21,10 @@ pub mod gate;
 pub mod agent;
 pub mod landing;
 
+pub mod run;
+
 pub mod burndown;
 
 pub mod service;
+
+pub mod cli;

@@ -1,3 +1,49 @@
-//! The loop that works through a backlog.
+//! The loop: picking tasks, keeping workers busy, and knowing when to stop.
 
+mod base;
+mod dispatch;
 pub mod pick;
+mod streak;
+
+pub use self::base::check_base;
+pub use self::dispatch::{next_pick, run};
+use self::pick::Filter;
+use crate::model::{Error, Status, TaskId};
+use crate::run::Report;
+
+/// Which tasks a loop takes, and how.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub filter: Filter,
+    /// This task alone, even if it is parked.
+    pub only: Option<TaskId>,
+    /// With `None`, each task lands before the next is picked.
+    pub workers: Option<usize>,
+    /// Go on after a task that did not land.
+    pub keeps_going: bool,
+    pub max_tasks: Option<usize>,
+    pub allows_red_base: bool,
+}
+
+/// What a loop did.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    /// In the order of ending.
+    pub reports: Vec<Report>,
+    /// Why the loop ended.
+    pub reason: String,
+    /// The fault or signal that ended it.
+    pub error: Option<Error>,
+    /// Unfinished tasks that it did not try, and why.
+    pub passed_over: Vec<(TaskId, String)>,
+    /// How many tasks could have started when it ended.
+    pub ready: usize,
+    /// The `sandbox.network_allow` entries that would have let refused requests through.
+    pub denied_hosts: Vec<String>,
+}
+
+impl Summary {
+    pub fn count(&self, status: Status) -> usize {
+        self.reports.iter().filter(|it| it.outcome.status == status).count()
+    }
+}

@@ -21,8 +21,9 @@ pub struct Filter {
     pub actors: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Pick {
+    #[serde(flatten)]
     pub task: Task,
     pub reason: String,
 }
@@ -70,6 +71,17 @@ pub fn next(backlog: &Backlog, filter: &Filter, skip: &HashSet<TaskId>) -> Optio
     let (rank, task) =
         rivals.map(|task| (Rank::of(backlog, task), task)).min_by(|a, b| a.0.cmp(&b.0))?;
     Some(rank.pick(task))
+}
+
+/// How many tasks could start now, and how many more wait only for their blockers.
+pub fn count(backlog: &Backlog, filter: &Filter, skip: &HashSet<TaskId>) -> (usize, usize) {
+    let (matches, now) = (filter.matcher(backlog), Timestamp::now());
+    let blocked = backlog.tasks().filter(|task| {
+        matches!(backlog.hindrance(task, now), Some(Hindrance::Blocked { .. }))
+            && matches(task)
+            && own_obstacle(backlog, task, &filter.actors).is_none()
+    });
+    (startable(backlog, filter, skip).count(), blocked.count())
 }
 
 /// Why each unfinished task in the filter cannot start, in words that follow its id and a colon.

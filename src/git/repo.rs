@@ -160,6 +160,14 @@ impl Repo {
         Ok(())
     }
 
+    /// The folder of the work tree that `core.hooksPath` names, if it names one.
+    pub fn hooks_folder(&self) -> Result<Option<PathBuf>> {
+        let folder = self.git()?.config()?.get_path("core.hooksPath").ok();
+        Ok(folder.and_then(|it| {
+            Some(self.work_tree.join(it).strip_prefix(&self.work_tree).ok()?.into())
+        }))
+    }
+
     pub fn is_ignored(&self, path: &Path) -> Result<bool> {
         Ok(self.git()?.is_path_ignored(path)?)
     }

@@ -36,6 +36,8 @@ pub enum Event {
     },
     StepStarted {
         step_name: String,
+        /// Counts the steps of the run, from 1.
+        step_number: u32,
         iteration: u32,
     },
     StepCompleted {

@@ -1,4 +1,12 @@
 //! One function for each thing that a user can ask.
 
+pub mod burn;
 pub mod demo;
 pub mod init;
+pub mod logs;
+mod project;
+pub mod prune;
+pub mod runs;
+pub mod tasks;
+
+pub use self::project::Project;

@@ -48,6 +48,11 @@ impl Store {
         self.root.join(RUNS).join(run.as_str())
     }
 
+    /// The log of the last gate that ran on an untouched base.
+    pub fn base_log(&self) -> PathBuf {
+        self.root.join(RUNS).join("base.log")
+    }
+
     fn db(&self) -> MutexGuard<'_, Connection> {
         self.db.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,5 +1,7 @@
 //! The sample repository that `cloche demo` works on.
 
+mod show;
+
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -7,6 +9,7 @@ use std::path::Path;
 
 use git2::{Repository, RepositoryInitOptions, Signature};
 
+pub use self::show::{Shown, show};
 use super::init::template::{dockerfile, quoted};
 use super::init::{BACKLOG, DOCKERFILE, Stack};
 use crate::config::{REPO_CONFIG, SandboxKind};

@@ -1,0 +1,250 @@
+//! The dispatcher, which owns the loop's state. Each run is a thread that reports to it.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, Scope};
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::pick::{self, Pick};
+use super::streak::Streak;
+use super::{Plan, Summary};
+use crate::landing::{Desk, Inbox, Target};
+use crate::model::{Error, Event, Result, RunId, Status, TaskId};
+use crate::run::{self, Report, Runner, Seat};
+use crate::store::{Pause, Store};
+use crate::tracker::Backlog;
+
+/// How soon `cloche stop` is noticed, and an idle worker notices a new task.
+const POLL: Duration = Duration::from_millis(200);
+/// Behind a slow gate, more runs than this for each worker would only go stale in the queue.
+const RUNS_PER_WORKER: usize = 3;
+
+enum Message {
+    /// A run needs no worker for now.
+    Freed,
+    /// A run needs one again, and waits for the reply.
+    Wanted(Sender<()>),
+    /// With no report if its thread panicked.
+    Ended { run: RunId, report: Option<Box<Report>>, had_worker: bool },
+}
+
+struct Worker {
+    messages: Sender<Message>,
+    workers: Option<usize>,
+    is_held: bool,
+}
+
+impl Seat for Worker {
+    fn offer(&mut self, needs_gate: bool) {
+        // A lone worker that ran ahead of an instant landing would only start on a stale base.
+        if self.is_held && self.workers.is_some_and(|count| count > 1 || needs_gate) {
+            self.is_held = false;
+            let _ = self.messages.send(Message::Freed);
+        }
+    }
+
+    fn reclaim(&mut self) {
+        if !self.is_held {
+            let (reply, granted) = mpsc::channel();
+            let _ = self.messages.send(Message::Wanted(reply));
+            self.is_held = granted.recv().is_ok();
+        }
+    }
+}
+
+/// Works through the backlog until the plan says to stop, and adds what happened to `summary`.
+pub fn run(runner: &Runner, plan: &Plan, summary: &mut Summary) {
+    let admit = |backlog: &Backlog, id: &TaskId| pick::admit(backlog, id, &plan.filter.actors);
+    let Runner { lander, gate, protected, workshop, .. } = *runner;
+    let secrets = &workshop.secrets;
+    let workers = plan.workers.unwrap_or(1);
+    thread::scope(|scope| {
+        let inbox = Desk { lander, gate, protected, secrets, admit: &admit }.open(scope, workers);
+        thread::scope(|scope| {
+            let (sender, messages) = mpsc::channel();
+            let mut dispatcher = Dispatcher {
+                runner,
+                plan,
+                summary,
+                inbox: &inbox,
+                sender,
+                free: workers,
+                waiting: VecDeque::new(),
+                live: HashMap::new(),
+                tried: HashSet::new(),
+                streak: Streak::default(),
+                is_closing: false,
+                counted: None,
+            };
+            dispatcher.serve(scope, &messages);
+        });
+    });
+}
+
+/// The task to start next: the one asked for, an approved change, or the scheduler's choice.
+pub fn next_pick(
+    target: &Target,
+    store: &Store,
+    plan: &Plan,
+    tried: &HashSet<TaskId>,
+) -> Result<Option<Pick>> {
+    let (backlog, actors) = (target.backlog()?, &plan.filter.actors);
+    if let Some(id) = &plan.only {
+        let task = (!tried.contains(id)).then(|| pick::admit(&backlog, id, actors)).transpose()?;
+        return Ok(task.map(|task| Pick { task, reason: "asked for by name".to_owned() }));
+    }
+    for approved in store.paused(Pause::Approved)? {
+        if let Some(Ok(task)) = approved.task_id.map(|id| pick::admit(&backlog, &id, actors))
+            && run::target_of(store, &approved.id)?.as_ref() == Some(&target.branch)
+        {
+            return Ok(Some(Pick { task, reason: "approved".to_owned() }));
+        }
+    }
+    Ok(pick::next(&backlog, &plan.filter, tried))
+}
+
+struct Dispatcher<'a, 's> {
+    runner: &'a Runner<'a>,
+    plan: &'a Plan,
+    summary: &'s mut Summary,
+    inbox: &'s Inbox,
+    sender: Sender<Message>,
+    free: usize,
+    /// Runs that wait for a worker. They go before any new task.
+    waiting: VecDeque<Sender<()>>,
+    live: HashMap<RunId, CancellationToken>,
+    tried: HashSet<TaskId>,
+    streak: Streak,
+    /// No more tasks are started.
+    is_closing: bool,
+    counted: Option<Instant>,
+}
+
+impl<'a: 's, 's> Dispatcher<'a, 's> {
+    fn serve<'t>(&mut self, scope: &'t Scope<'t, '_>, messages: &Receiver<Message>)
+    where
+        's: 't,
+    {
+        let mut polled = Instant::now();
+        loop {
+            if let Err(error) = self.fill(scope) {
+                self.fail(error);
+            }
+            if self.live.is_empty() {
+                return self.close("nothing is ready");
+            }
+            for message in messages.recv_timeout(POLL).into_iter().chain(messages.try_iter()) {
+                self.handle(message);
+            }
+            if polled.elapsed() >= POLL {
+                polled = Instant::now();
+                self.obey_stops().unwrap_or_else(|error| self.fail(error));
+            }
+        }
+    }
+
+    /// Gives each free worker something to do.
+    fn fill<'t>(&mut self, scope: &'t Scope<'t, '_>) -> Result<()>
+    where
+        's: 't,
+    {
+        while self.free > 0
+            && let Some(reply) = self.waiting.pop_front()
+        {
+            self.free -= usize::from(reply.send(()).is_ok());
+        }
+        let (runner, plan, inbox) = (self.runner, self.plan, self.inbox);
+        if runner.interrupt.is_cancelled() {
+            return Err(Error::interrupted());
+        }
+        let most = plan.workers.unwrap_or(1).saturating_mul(RUNS_PER_WORKER);
+        while self.free > 0 && !self.is_closing && self.live.len() < most {
+            let picked = next_pick(runner.lander.target, runner.lander.store, plan, &self.tried)?;
+            let Some(Pick { task, reason }) = picked else { break };
+            if plan.max_tasks.is_some_and(|most| self.tried.len() >= most) {
+                self.close("it reached `--max-tasks`");
+                break;
+            }
+            self.streak.check(runner)?;
+            self.count_backlog()?;
+            self.tried.insert(task.id.clone());
+            let run = runner.start(task, reason)?;
+            self.live.insert(run.id().clone(), run.stopper());
+            self.free -= 1;
+            let messages = self.sender.clone();
+            let mut worker = Worker { messages, workers: plan.workers, is_held: true };
+            scope.spawn(move || {
+                let id = run.id().clone();
+                let report = catch_unwind(AssertUnwindSafe(|| run.conduct(inbox, &mut worker)));
+                let (report, had_worker) = (report.ok().map(Box::new), worker.is_held);
+                let _ = worker.messages.send(Message::Ended { run: id, report, had_worker });
+            });
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
+            Message::Freed => self.free += 1,
+            Message::Wanted(reply) => self.waiting.push_back(reply),
+            Message::Ended { run, report, had_worker } => {
+                self.live.remove(&run);
+                self.free += usize::from(had_worker);
+                match report {
+                    Some(report) => self.take(*report),
+                    None => self
+                        .fail(Error::unusable(format!("run {run} met a bug in cloche")).hint(
+                            "please report the message above; the next loop resumes the run",
+                        )),
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, report: Report) {
+        if let Some(fault) = report.fault.clone() {
+            self.fail(fault);
+        } else if self.runner.interrupt.is_cancelled() {
+            self.fail(Error::interrupted());
+        } else if self.plan.only.is_some() {
+            self.close("the task has ended");
+        } else if report.outcome.status != Status::Passed && !self.plan.keeps_going {
+            self.close("a task did not land");
+        }
+        self.streak.add(&report);
+        self.summary.reports.push(report);
+    }
+
+    fn obey_stops(&self) -> Result<()> {
+        for run in self.runner.lander.store.asked_to_stop()? {
+            self.live.get(&run.id).inspect(|it| it.cancel());
+        }
+        Ok(())
+    }
+
+    /// Says how much is left, at most once a second, as counting costs more than picking.
+    fn count_backlog(&mut self) -> Result<()> {
+        if self.plan.only.is_some() || self.counted.is_some_and(|at| at.elapsed().as_secs() < 1) {
+            return Ok(());
+        }
+        self.counted = Some(Instant::now());
+        let backlog = self.runner.lander.target.backlog()?;
+        let (ready, blocked) = pick::count(&backlog, &self.plan.filter, &self.tried);
+        self.runner.events.emit(Event::Backlog { ready, blocked });
+        Ok(())
+    }
+
+    fn close(&mut self, reason: &str) {
+        if !std::mem::replace(&mut self.is_closing, true) {
+            self.summary.reason = reason.to_owned();
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.is_closing = true;
+        self.summary.error.get_or_insert(error);
+    }
+}

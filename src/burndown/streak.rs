@@ -1,0 +1,59 @@
+//! Noticing that task after task fails for one cause that is none of theirs.
+
+use super::base;
+use crate::model::{Error, Result, RunId};
+use crate::run::{Cause, Report, Runner};
+use crate::tracker::{Change, Edit};
+
+const LONG_ENOUGH: usize = 3;
+
+#[derive(Default)]
+pub struct Streak {
+    cause: Option<Cause>,
+    runs: Vec<RunId>,
+}
+
+impl Streak {
+    pub fn add(&mut self, report: &Report) {
+        if report.cause != self.cause || report.cause.is_none() {
+            self.runs.clear();
+        }
+        self.cause.clone_from(&report.cause);
+        self.runs.push(report.run.clone());
+    }
+
+    /// Fails if the loop should stop, and then takes back the attempts that the streak cost.
+    pub fn check(&mut self, runner: &Runner) -> Result<()> {
+        let cause = match self.cause.as_ref().filter(|_| self.runs.len() >= LONG_ENOUGH) {
+            None => return Ok(()),
+            Some(Cause::Agent(words)) => words.clone(),
+            Some(Cause::Gate(_)) if runner.allows_red_base => return Ok(()),
+            // Three bad changes can break one test each. A base that is red too tells them apart.
+            Some(Cause::Gate(_)) => match base::judge(runner, true)? {
+                Some(failure) => format!("{}, and now does so with no change", failure.summary),
+                None => {
+                    self.runs.clear();
+                    return Ok(());
+                }
+            },
+        };
+        self.excuse(runner, &cause)?;
+        let (count, last) = (self.runs.len(), self.runs.last().cloned().unwrap_or_default());
+        Err(Error::unusable(format!("{count} tasks in a row failed for one cause: {cause}"))
+            .hint(format!("see `cloche logs {last}`; these runs cost their tasks no attempt")))
+    }
+
+    fn excuse(&self, runner: &Runner, cause: &str) -> Result<()> {
+        let store = runner.lander.store;
+        for (id, mut note) in store.outbox::<Edit>()? {
+            if let Change::Attempt { run, counts, park, text, .. } = &mut note.change
+                && self.runs.contains(run)
+            {
+                (*counts, *park) = (false, false);
+                *text = format!("Run {run} failed as other tasks did, and does not count: {cause}");
+                store.replace_note(id, &note)?;
+            }
+        }
+        Ok(())
+    }
+}

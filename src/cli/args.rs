@@ -1,0 +1,236 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::Flag;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0    Every task tried has landed, or none was ready
+  1    A task failed or stopped
+  2    Bad usage, config, workflow or backlog
+  3    The tracker, sandbox, agent or repository can't be used
+  4    A usage limit ended the loop with work left
+  130  Interrupted";
+
+/// Burns down a backlog unattended, and closes only what it has verified
+#[derive(Parser)]
+#[command(name = "cloche", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    /// Print JSON: one value, or one event a line from commands that run tasks
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    /// Work as if started in this folder
+    #[arg(short = 'C', value_name = "FOLDER", global = true)]
+    pub folder: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a config, a Dockerfile and a backlog for this repository
+    Init,
+    /// Make a sample project and burn its backlog down, with no key and no set-up
+    Demo(Demo),
+    /// Take ready tasks by priority, and land each one that passes
+    #[command(after_help = "Examples:\n  cloche loop --dry-run\n  cloche loop --continue -j 4")]
+    Loop(Loop),
+    /// Run, read and edit tasks
+    #[command(subcommand)]
+    Task(Task),
+    /// List runs, newest first
+    List,
+    /// Show what is running and what needs a person, or one run's steps
+    Status {
+        /// A run's id, the start of one, or a task's id
+        run: Option<String>,
+    },
+    /// Print a run's events and its steps' output
+    Logs {
+        /// A run's id, the start of one, or a task's id
+        run: String,
+        /// Keep printing until the run ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Print a run's change
+    Diff {
+        /// A run's id, the start of one, or a task's id
+        run: String,
+    },
+    /// Stop a live run, keep its work and park its task
+    Stop {
+        /// A run's id, the start of one, or a task's id
+        run: String,
+    },
+    /// Remove the records and logs of old runs, but never work that has not landed
+    Prune {
+        /// Only list them
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Look at the settings
+    #[command(subcommand)]
+    Config(Config),
+}
+
+#[derive(Subcommand)]
+pub enum Config {
+    /// List every setting, with its value and where that came from
+    Show(Settings),
+}
+
+#[derive(Subcommand)]
+pub enum Task {
+    /// Run one task, even if it is parked
+    Run {
+        id: String,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Add a task, and print its id
+    #[command(
+        after_help = "Example:\n  cloche task add 'Trim names' -p 1 -d 'Verify: `make test`'"
+    )]
+    Add {
+        title: String,
+        #[arg(
+            short,
+            long,
+            default_value = "",
+            hide_default_value = true,
+            allow_hyphen_values = true
+        )]
+        description: String,
+        /// 0 (the most urgent) to 4, or P0 to P4
+        #[arg(short, long, default_value = "2")]
+        priority: String,
+        /// bug, feature, task, epic or chore
+        #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "task")]
+        issue_type: String,
+        /// Separated by commas, or given again
+        #[arg(short, long, alias = "label", value_delimiter = ',')]
+        labels: Vec<String>,
+        /// The epic or task that it is part of
+        #[arg(long, value_name = "ID")]
+        parent: Option<String>,
+    },
+    /// List tasks, unfinished ones first
+    List {
+        /// Only those with this status, such as `open` or `closed`
+        #[arg(short, long)]
+        status: Option<String>,
+    },
+    /// List the tasks that Beads calls ready
+    Ready,
+    /// Show a task, what holds it up, and its runs
+    Show { id: String },
+    /// Close a task by hand
+    Close {
+        id: String,
+        #[arg(short, long, default_value = "Closed")]
+        reason: String,
+    },
+    /// Make a task wait for another
+    Dep { id: String, blocker: String },
+    /// Land a change that was held, through the gate and with no agent call
+    Approve {
+        id: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Release a parked task, so that its next run starts afresh
+    Retry { id: String },
+}
+
+#[derive(Args)]
+pub struct Loop {
+    /// Go on after a task that did not land
+    #[arg(long = "continue")]
+    pub keeps_going: bool,
+    /// Work on this many tasks at once
+    #[arg(short, long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
+    pub jobs: Option<usize>,
+    /// Start no more than this many tasks
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub max_tasks: Option<usize>,
+    /// List the tasks that could start now, in pick order, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Only tasks under this epic
+    #[arg(long, value_name = "ID")]
+    pub active_epic: Option<String>,
+    /// Only this feature and the tasks under it
+    #[arg(long, value_name = "ID")]
+    pub active_feature: Option<String>,
+    /// Only tasks with this label; if given again, with all of them
+    #[arg(long, value_delimiter = ',')]
+    pub label: Vec<String>,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Args)]
+pub struct How {
+    /// Land on this branch, and not the checked-out one; a new one starts at HEAD
+    #[arg(long)]
+    pub branch: Option<String>,
+    /// Start even if the gate fails before any change
+    #[arg(long)]
+    pub allow_red_base: bool,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args, Default)]
+pub struct Settings {
+    /// pdca, quick or one of your own
+    #[arg(long)]
+    workflow: Option<String>,
+    /// auto, docker, bubblewrap or local
+    #[arg(long)]
+    sandbox: Option<String>,
+    /// The profile that says which agent plays which role
+    #[arg(long)]
+    profile: Option<String>,
+}
+
+impl Settings {
+    pub fn flags(&self) -> Vec<Flag> {
+        let given = [
+            ("workflow", "--workflow", &self.workflow),
+            ("sandbox.type", "--sandbox", &self.sandbox),
+            ("profile", "--profile", &self.profile),
+        ];
+        let flag = |(key, flag, value): (_, _, &Option<_>)| {
+            Some(Flag { key, flag, value: value.clone()? })
+        };
+        given.into_iter().filter_map(flag).collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// A new or empty folder [default: a temporary one, which is kept]
+    #[arg(id = "place", value_name = "FOLDER")]
+    pub folder: Option<PathBuf>,
+    #[arg(long, value_enum, default_value = "script")]
+    pub agent: DemoAgent,
+    /// auto, docker, bubblewrap or local
+    #[arg(long)]
+    pub sandbox: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DemoAgent {
+    /// Prepared edits, with no model
+    Script,
+    /// Claude Code, with your key
+    Claude,
+}

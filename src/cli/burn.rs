@@ -1,0 +1,167 @@
+//! The commands that run tasks.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::args::{self, DemoAgent, How, Loop, Settings};
+use super::out::{self, cell};
+use super::progress::Progress;
+use super::{Call, Exit, exit, summary};
+use crate::burndown::pick::Filter;
+use crate::burndown::{Plan, Summary};
+use crate::config::{self, Flag};
+use crate::model::{Error, Event, Events, Result};
+use crate::service::burn::{self, Context, Request};
+use crate::service::demo;
+
+impl Call {
+    pub(super) fn run_loop(&self, args: Loop) -> Result<Exit> {
+        let summary = self.watched(|context| {
+            burn::burn(&self.project_with(&args.how.settings)?, request(args), context)
+        })?;
+        self.conclude(&summary)
+    }
+
+    pub(super) fn dry_run(&self, args: Loop) -> Result<()> {
+        let project = self.project_with(&args.how.settings)?;
+        let (picks, passed_over) = burn::dry_run(&project, &request(args))?;
+        if self.json {
+            return out::json(&picks);
+        }
+        let rows = picks
+            .iter()
+            .map(|it| [cell(&it.task.id), cell(&it.task.title), format!("({})", it.reason)]);
+        out::text(&if picks.is_empty() {
+            "No task can start.".to_owned()
+        } else {
+            out::table(rows)
+        })?;
+        out::text(&summary::passed_over(&passed_over))
+    }
+
+    pub(super) fn run_task(&self, id: String, how: How) -> Result<Exit> {
+        let (only, allows_red_base) = (Some(id.into()), how.allow_red_base);
+        let request = Request::new(Plan { only, allows_red_base, ..Plan::default() }, how.branch);
+        let summary = self
+            .watched(|context| burn::burn(&self.project_with(&how.settings)?, request, context))?;
+        self.conclude(&summary)
+    }
+
+    pub(super) fn approve(&self, id: String, settings: &Settings) -> Result<Exit> {
+        let summary = self.watched(|context| {
+            let summary = burn::approve(&self.project_with(settings)?, &id.into(), context)?;
+            if summary.is_none() {
+                context.events.info("approved; the running loop, or else the next, will land it");
+            }
+            Ok(summary)
+        })?;
+        summary.map_or(Ok(Exit::Success), |it| self.conclude(&it))
+    }
+
+    pub(super) fn demo(&self, args: args::Demo) -> Result<Exit> {
+        let demo::Shown { folder, summary, surprise } = self.watched(|context| {
+            let flag =
+                args.sandbox.map(|value| Flag { key: "sandbox.type", flag: "--sandbox", value });
+            let sandbox = config::load(None, flag.as_slice())?.config.sandbox;
+            let claude = args.agent == DemoAgent::Claude;
+            let options = demo::Options { claude, sandbox: sandbox.kind, image: sandbox.image };
+            let folder = args.folder.map(|it| self.folder.join(it));
+            demo::show(folder.as_deref(), options, flag.as_slice(), context)
+        })?;
+        let exit = self.conclude(&summary)?;
+        let as_described = surprise.is_none() && summary.error.is_none();
+        let finished = json!({
+            "type": "demo_finished",
+            "timestamp": jiff::Timestamp::now(),
+            "folder": folder.to_string_lossy(),
+            "as_described": as_described,
+        });
+        self.show(&finished, |_| {
+            let verdict = match &surprise {
+                None => {
+                    "That is as it should be: one task can't pass, so it stays open.".to_owned()
+                }
+                Some(surprise) => format!("That is not as it should be: {surprise}."),
+            };
+            format!("\n{verdict}\nLook around: cd {} && git log --stat", cell(folder.display()))
+        })?;
+        Ok(match exit {
+            _ if as_described => Exit::Success,
+            Exit::Success => Exit::NotLanded,
+            exit => exit,
+        })
+    }
+
+    fn conclude(&self, summary: &Summary) -> Result<Exit> {
+        if !self.json {
+            out::text(&summary::of(summary))?;
+        }
+        Ok(exit::after(summary))
+    }
+
+    /// Does `work` with its progress shown, and with signals turned into its interruption.
+    fn watched<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+        let progress = Arc::new(Mutex::new(Progress::new(self.json)));
+        let shown = progress.clone();
+        let events = Events::new(move |record| {
+            shown.lock().unwrap_or_else(PoisonError::into_inner).show(&record);
+        });
+        let unusable = |cause| Error::unusable(format!("cannot start: {cause}"));
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+        let runtime = runtime.map_err(unusable)?;
+        let context = Context {
+            events,
+            interrupt: CancellationToken::new(),
+            runtime: runtime.handle().clone(),
+        };
+        obey_signals(&context).map_err(unusable)?;
+
+        let done = work(&context);
+        if let Err(Error { message, hints, .. }) = &done {
+            context.events.emit(Event::Error { message: message.clone(), hints: hints.clone() });
+        }
+        progress.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        runtime.shutdown_background();
+        done
+    }
+}
+
+fn request(args: Loop) -> Request {
+    let (epic, feature) = (args.active_epic.map(Into::into), args.active_feature.map(Into::into));
+    let plan = Plan {
+        filter: Filter { epic, feature, labels: args.label, actors: Vec::new() },
+        only: None,
+        workers: args.jobs,
+        keeps_going: args.keeps_going,
+        max_tasks: args.max_tasks,
+        allows_red_base: args.how.allow_red_base,
+    };
+    Request::new(plan, args.how.branch)
+}
+
+/// The first signal stops steps gracefully. The second ends us at once, which recovery allows.
+fn obey_signals(context: &Context) -> std::io::Result<()> {
+    let _runtime = context.runtime.enter();
+    let mut int = signal(SignalKind::interrupt())?;
+    let mut term = signal(SignalKind::terminate())?;
+    let (events, interrupt) = (context.events.clone(), context.interrupt.clone());
+    context.runtime.spawn(async move {
+        loop {
+            tokio::select! { _ = int.recv() => {}, _ = term.recv() => {} }
+            if interrupt.is_cancelled() {
+                std::process::exit(Exit::Interrupted as i32);
+            }
+            interrupt.cancel();
+            // A reader that has stalled must not keep the second signal from being heard.
+            let events = events.clone();
+            tokio::task::spawn_blocking(move || {
+                events.info("stopping, and keeping the work; a second signal ends it at once");
+            });
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Exit codes, and the one way in which an error is shown.
+
+use std::process::ExitCode;
+
+use console::style;
+
+use super::out;
+use crate::burndown::Summary;
+use crate::model::{Error, ErrorKind, Status, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Every task tried has landed, or none was ready.
+    Success = 0,
+    /// A task failed or stopped.
+    NotLanded = 1,
+    /// Bad usage, config, workflow or backlog.
+    Usage = 2,
+    /// The tracker, sandbox, agent or repository can't be used.
+    Unusable = 3,
+    /// A limit ended the loop with work left.
+    Limit = 4,
+    Interrupted = 130,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+pub fn fail(error: &Error) -> Exit {
+    let label = style("error:").red().bold().for_stderr();
+    // A workflow's diagnostics come with labels of their own.
+    let message = error.message.strip_prefix("error: ").unwrap_or(&error.message);
+    out::progress(&format!("{label} {}", text::printable(message.trim_end())));
+    for hint in &error.hints {
+        out::progress(&format!("{} {}", style("hint:").cyan().for_stderr(), text::printable(hint)));
+    }
+    match error.kind {
+        ErrorKind::Usage => Exit::Usage,
+        ErrorKind::Unusable => Exit::Unusable,
+        ErrorKind::Limit => Exit::Limit,
+        ErrorKind::Interrupted => Exit::Interrupted,
+    }
+}
+
+pub fn after(summary: &Summary) -> Exit {
+    match &summary.error {
+        Some(error) => fail(error),
+        None if summary.count(Status::Passed) == summary.reports.len() => Exit::Success,
+        None => Exit::NotLanded,
+    }
+}

@@ -1,0 +1,91 @@
+//! Events, as plain lines.
+
+use std::collections::HashMap;
+
+use console::{Style, StyledObject};
+use jiff::Timestamp;
+
+use super::out::{cell, span};
+use crate::model::{Event, Level, Outcome, Record, RunId, Status, text};
+
+#[derive(Default)]
+pub struct Lines {
+    /// When each run's current step started.
+    started: HashMap<Option<RunId>, Timestamp>,
+}
+
+impl Lines {
+    /// `None` for an event that is no news to a reader.
+    pub fn of(&mut self, record: &Record) -> Option<String> {
+        let words = match &record.event {
+            Event::LoopStarted { branch, sandbox, workflow, workers } => format!(
+                "landing on {}, with the {} workflow, the {sandbox} sandbox and {}",
+                cell(branch),
+                cell(workflow),
+                text::count(*workers, "worker")
+            ),
+            Event::TaskStarted { title, reason } => {
+                format!("started \"{}\" ({})", cell(title), cell(reason))
+            }
+            Event::StepStarted { step_name, iteration, .. } => {
+                self.started.insert(record.run_id.clone(), record.timestamp);
+                step(step_name, *iteration)
+            }
+            Event::StepCompleted { step_name, iteration, result } => {
+                let started = self.started.remove(&record.run_id).unwrap_or(record.timestamp);
+                let time = span(started, record.timestamp);
+                format!("{}: {} ({time})", step(step_name, *iteration), cell(result))
+            }
+            Event::LandingQueued { ahead: ahead @ 1.. } => {
+                format!("queued to land, behind {ahead}")
+            }
+            Event::Log { level: Level::Warning, message } => {
+                format!(
+                    "{} {}",
+                    on_stderr().yellow().apply_to("warning:"),
+                    text::one_line(message, 2000)
+                )
+            }
+            Event::Log { level: Level::Info, message } => text::one_line(message, 2000),
+            Event::Log { level: Level::Detail, message } if record.run_id.is_none() => {
+                format!("  {}", cell(message))
+            }
+            Event::TaskFinished(outcome) => {
+                format!("{} {}", status(outcome.status, on_stderr()), detail(outcome))
+            }
+            _ => return None,
+        };
+        Some(match &record.task_id {
+            Some(task) => format!("{} {words}", on_stderr().bold().apply_to(cell(task))),
+            None => words,
+        })
+    }
+}
+
+fn on_stderr() -> Style {
+    Style::new().for_stderr()
+}
+
+pub fn step(name: &str, iteration: u32) -> String {
+    if iteration > 1 { format!("{}, iteration {iteration}", cell(name)) } else { cell(name) }
+}
+
+pub fn status(status: Status, style: Style) -> StyledObject<&'static str> {
+    match status {
+        Status::Passed => style.green().apply_to("landed"),
+        Status::Failed => style.red().apply_to("failed"),
+        Status::Stopped => style.yellow().apply_to("stopped"),
+    }
+}
+
+/// The commit of an outcome, or else its reason.
+fn detail(outcome: &Outcome) -> String {
+    match &outcome.commit {
+        Some(commit) => format!("as {}", short(commit)),
+        None => format!("- {}", cell(&outcome.reason)),
+    }
+}
+
+pub fn short(commit: &str) -> String {
+    cell(commit).chars().take(7).collect()
+}

@@ -1,0 +1,99 @@
+//! The command line: parse arguments, call a service, and show what it gives.
+
+mod args;
+mod burn;
+mod exit;
+mod lines;
+mod out;
+mod progress;
+mod runs;
+mod setup;
+mod summary;
+mod tasks;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::args::{Cli, Command, Config, Settings, Task};
+pub use self::exit::Exit;
+use crate::git::files::At;
+use crate::model::Result;
+use crate::service::Project;
+
+pub fn main() -> ExitCode {
+    let Cli { json, folder, command } = Cli::parse();
+    let folder = folder.unwrap_or_else(|| ".".into());
+    let folder = folder.canonicalize().at("enter", &folder);
+    let done = folder.and_then(|folder| Call { json, folder }.dispatch(command));
+    done.unwrap_or_else(|error| exit::fail(&error)).into()
+}
+
+/// What every command is given.
+struct Call {
+    json: bool,
+    folder: PathBuf,
+}
+
+impl Call {
+    fn dispatch(&self, command: Command) -> Result<Exit> {
+        match command {
+            Command::Demo(demo) => return self.demo(demo),
+            Command::Loop(args) if args.dry_run => self.dry_run(args),
+            Command::Loop(args) => return self.run_loop(args),
+            Command::Task(Task::Run { id, how }) => return self.run_task(id, how),
+            Command::Task(Task::Approve { id, settings }) => return self.approve(id, &settings),
+            Command::Task(Task::Add {
+                title,
+                description,
+                priority,
+                issue_type,
+                labels,
+                parent,
+            }) => {
+                let (priority, parent) =
+                    (crate::tracker::parse_priority(&priority)?, parent.map(Into::into));
+                let author = String::new();
+                self.add_task(crate::tracker::NewTask {
+                    title,
+                    description,
+                    priority,
+                    issue_type,
+                    labels,
+                    parent,
+                    author,
+                })
+            }
+            Command::Task(Task::List { status }) => self.list_tasks(status.as_deref()),
+            Command::Task(Task::Ready) => self.list_ready(),
+            Command::Task(Task::Show { id }) => self.show_task(&id.into()),
+            Command::Task(Task::Close { id, reason }) => self.close_task(&id.into(), reason),
+            Command::Task(Task::Dep { id, blocker }) => self.add_blocker(&id.into(), blocker),
+            Command::Task(Task::Retry { id }) => self.retry_task(&id.into()),
+            Command::Init => self.init(),
+            Command::Config(Config::Show(settings)) => self.show_config(&settings),
+            Command::List => self.list_runs(),
+            Command::Status { run: Some(run) } => self.show_run(&run),
+            Command::Status { run: None } => self.show_overview(),
+            Command::Logs { run, follow } => self.logs(&run, follow),
+            Command::Diff { run } => self.diff(&run),
+            Command::Stop { run } => self.stop(&run),
+            Command::Prune { dry_run } => self.prune(dry_run),
+        }?;
+        Ok(Exit::Success)
+    }
+
+    fn project(&self) -> Result<Project> {
+        self.project_with(&Settings::default())
+    }
+
+    fn project_with(&self, settings: &Settings) -> Result<Project> {
+        Project::open(&self.folder, &settings.flags())
+    }
+
+    /// Prints `value` as JSON, or else the text that `words` makes of it.
+    fn show<T: serde::Serialize>(&self, value: &T, words: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.json { out::json(value) } else { out::text(&words(value)) }
+    }
+}

@@ -1,0 +1,78 @@
+//! Results go to stdout, and progress to stderr.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::model::{Error, Result, text};
+
+/// A reader that has left, as `head` does, is no error.
+pub fn bytes(bytes: &[u8]) -> Result<()> {
+    match try_bytes(bytes) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io("write to", "stdout".as_ref(), &cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn try_bytes(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush())
+}
+
+/// Prints lines that are fit for a terminal already.
+pub fn text(lines: &str) -> Result<()> {
+    match lines.trim_end() {
+        "" => Ok(()),
+        lines => bytes(format!("{lines}\n").as_bytes()),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    bytes(&json_line(value)?)
+}
+
+pub fn json_line(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)
+        .map_err(|cause| Error::unusable(format!("cannot write JSON: {cause}")))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+pub fn progress(line: &str) {
+    // The work matters more than a terminal that has gone.
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Untrusted text, as part of a line.
+pub fn cell(untrusted: impl std::fmt::Display) -> String {
+    text::one_line(&untrusted.to_string(), 300)
+}
+
+/// Lines up columns. The cells are fit for a terminal already.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = rows.iter().map(|row| console::measure_text_width(&row[column]));
+        widths.filter(|width| *width <= 60).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let pad = |(cell, width): (&String, usize)| {
+            console::pad_str(cell, width, console::Alignment::Left, None).into_owned()
+        };
+        row.iter().zip(widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// "0.4s", "12s", "3m 20s", "1h 5m".
+pub fn span(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
+    let seconds = to.duration_since(from).as_secs_f64().max(0.0);
+    match seconds as u64 {
+        0..10 => format!("{seconds:.1}s"),
+        whole @ 10..60 => format!("{whole}s"),
+        whole @ 60..3600 => format!("{}m {}s", whole / 60, whole % 60),
+        whole => format!("{}h {}m", whole / 3600, whole / 60 % 60),
+    }
+}

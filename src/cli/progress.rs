@@ -1,0 +1,188 @@
+//! A loop's progress as it happens: live lines on a terminal, plain lines in a pipe, or JSON.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::lines::{self, Lines};
+use super::out::{self, cell};
+use crate::model::{Event, Level, Record, RunId, Status};
+
+const TICK: Duration = Duration::from_millis(120);
+
+pub enum Progress {
+    Json,
+    Plain(Lines),
+    Live(Box<Live>),
+}
+
+impl Progress {
+    pub fn new(json: bool) -> Self {
+        let is_dumb = std::env::var_os("TERM").is_none_or(|it| it == "dumb");
+        if json {
+            Self::Json
+        } else if std::io::stderr().is_terminal() && !is_dumb {
+            Self::Live(Box::new(Live::new()))
+        } else {
+            Self::Plain(Lines::default())
+        }
+    }
+
+    pub fn show(&mut self, record: &Record) {
+        match self {
+            // A loop goes on without its reader, as the store has every run's events.
+            Self::Json => drop(out::json(record)),
+            Self::Plain(lines) => lines.of(record).iter().for_each(|line| out::progress(line)),
+            Self::Live(live) => live.show(record),
+        }
+    }
+
+    /// Takes the live lines off the terminal.
+    pub fn clear(&mut self) {
+        if let Self::Live(live) = self {
+            let bars = live.runs.values().map(|it| &it.bar).chain([&live.queue, &live.overall]);
+            bars.for_each(ProgressBar::finish_and_clear);
+        }
+    }
+}
+
+pub struct Live {
+    bars: MultiProgress,
+    lines: Lines,
+    runs: HashMap<RunId, LiveRun>,
+    /// The runs that wait to land, in order.
+    queued: Vec<RunId>,
+    queue: ProgressBar,
+    overall: ProgressBar,
+    landed: u64,
+    not_landed: u64,
+    /// Tasks that have yet to start.
+    left: u64,
+}
+
+struct LiveRun {
+    /// Shown while the run has a worker.
+    bar: ProgressBar,
+    task: String,
+    title: String,
+    step: String,
+}
+
+fn style(template: &str) -> ProgressStyle {
+    let style = ProgressStyle::with_template(template);
+    style.unwrap_or_else(|_| ProgressStyle::default_spinner()).progress_chars("━━─")
+}
+
+impl Live {
+    fn new() -> Self {
+        let bars = MultiProgress::new();
+        let overall = bars.add(ProgressBar::new(0).with_message("getting ready"));
+        overall.set_style(style("{spinner:.cyan} {elapsed} {wide_msg:.dim}"));
+        overall.enable_steady_tick(TICK);
+        Self {
+            queue: ProgressBar::hidden()
+                .with_style(style("  {prefix:.bold} {wide_msg}"))
+                .with_prefix("queue"),
+            overall,
+            bars,
+            lines: Lines::default(),
+            runs: HashMap::new(),
+            queued: Vec::new(),
+            landed: 0,
+            not_landed: 0,
+            left: 0,
+        }
+    }
+
+    fn show(&mut self, record: &Record) {
+        let is_passing = matches!(
+            record.event,
+            Event::StepStarted { .. }
+                | Event::StepCompleted { .. }
+                | Event::LandingQueued { .. }
+                | Event::Log { level: Level::Detail, .. }
+        );
+        if !is_passing && let Some(line) = self.lines.of(record) {
+            let _ = self.bars.println(line);
+        }
+        match (&record.run_id, &record.event) {
+            (Some(run), _) => self.follow(run, record),
+            (None, Event::Log { level: Level::Detail, message }) => {
+                return self.overall.set_message(cell(message));
+            }
+            (None, Event::LoopStarted { .. }) => {
+                self.overall.set_style(style("  {bar:20.cyan} {pos}/{len} {elapsed} {wide_msg}"));
+            }
+            (None, Event::Backlog { ready, blocked }) => self.left = (ready + blocked) as u64,
+            _ => return,
+        }
+        let done = self.landed + self.not_landed;
+        self.overall.set_length(done + self.runs.len() as u64 + self.left);
+        self.overall.set_position(done);
+        self.overall.set_message(format!("{} landed, {} not", self.landed, self.not_landed));
+    }
+
+    fn follow(&mut self, id: &RunId, record: &Record) {
+        if let Event::TaskStarted { title, .. } = &record.event {
+            let task = record.task_id.as_ref().map_or_else(|| cell(id), cell);
+            let bar = ProgressBar::hidden();
+            self.runs
+                .insert(id.clone(), LiveRun { bar, task, title: cell(title), step: String::new() });
+            self.left = self.left.saturating_sub(1);
+        }
+        if let Event::TaskFinished(outcome) = &record.event {
+            *(if outcome.status == Status::Passed {
+                &mut self.landed
+            } else {
+                &mut self.not_landed
+            }) += 1;
+            self.runs.remove(id).inspect(|run| self.take_down(&run.bar));
+            return self.set_queued(id, false);
+        }
+        let Some(run) = self.runs.get_mut(id) else { return };
+        match &record.event {
+            Event::StepStarted { step_name, iteration, .. } => {
+                if run.step.is_empty() {
+                    let bar = ProgressBar::new_spinner().with_prefix(run.task.clone());
+                    bar.set_style(style("{spinner:.cyan} {prefix:.bold} {elapsed:>3} {wide_msg}"));
+                    run.bar =
+                        self.bars.insert_from_back(1 + usize::from(!self.queued.is_empty()), bar);
+                    run.bar.enable_steady_tick(TICK);
+                }
+                run.step = lines::step(step_name, *iteration);
+                run.bar.set_message(format!("{}: {}", run.step, run.title));
+                self.set_queued(id, false);
+            }
+            Event::Log { level: Level::Detail, message } => {
+                run.bar.set_message(format!("{}: {}", run.step, cell(message)));
+            }
+            Event::LandingQueued { .. } => {
+                run.step.clear();
+                let bar = run.bar.clone();
+                self.take_down(&bar);
+                self.set_queued(id, true);
+            }
+            _ => {}
+        }
+    }
+
+    fn set_queued(&mut self, id: &RunId, is_queued: bool) {
+        let was_empty = self.queued.is_empty();
+        self.queued.retain(|it| it != id);
+        self.queued.extend(is_queued.then(|| id.clone()));
+        match (was_empty, self.queued.is_empty()) {
+            (true, false) => drop(self.bars.insert_from_back(1, self.queue.clone())),
+            (false, true) => self.bars.remove(&self.queue),
+            _ => {}
+        }
+        let tasks = self.queued.iter().filter_map(|id| Some(self.runs.get(id)?.task.as_str()));
+        self.queue.set_message(tasks.collect::<Vec<_>>().join(", "));
+    }
+
+    fn take_down(&self, bar: &ProgressBar) {
+        bar.finish_and_clear();
+        self.bars.remove(bar);
+    }
+}

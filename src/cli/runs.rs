@@ -1,0 +1,172 @@
+//! The commands that look at runs.
+
+use std::io::IsTerminal;
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::Call;
+use super::lines::{self, Lines};
+use super::out::{self, cell};
+use crate::model::{Event, Level, Record, Result, RunState, text};
+use crate::service::logs::{self, Entry};
+use crate::service::prune;
+use crate::service::runs::{self, Details, Overview};
+use crate::store::{Pause, RunRecord};
+
+impl Call {
+    pub(super) fn list_runs(&self) -> Result<()> {
+        self.show(&runs::list(&self.project()?, None)?, |runs| match runs.is_empty() {
+            true => "No runs yet.".to_owned(),
+            false => table(runs),
+        })
+    }
+
+    pub(super) fn show_run(&self, name: &str) -> Result<()> {
+        self.show(&runs::status(&self.project()?, name)?, details)
+    }
+
+    pub(super) fn show_overview(&self) -> Result<()> {
+        self.show(&runs::overview(&self.project()?)?, overview)
+    }
+
+    pub(super) fn logs(&self, name: &str, follow: bool) -> Result<()> {
+        let mut lines = Lines::default();
+        if !std::io::stdout().is_terminal() {
+            console::set_colors_enabled_stderr(false);
+        }
+        logs::read(&self.project()?, name, follow, |entry| {
+            let bytes = match entry {
+                Entry::Event(record) if self.json => out::json_line(record).unwrap_or_default(),
+                Entry::Event(record) => {
+                    lines.of(record).map(|it| it + "\n").unwrap_or_default().into()
+                }
+                Entry::Output(record, output) if self.json => {
+                    let event = Event::Log { level: Level::Detail, message: output.to_owned() };
+                    out::json_line(&Record { event, ..record.clone() }).unwrap_or_default()
+                }
+                Entry::Output(_, output) => text::printable(output)
+                    .lines()
+                    .map(|it| format!("  {it}\n"))
+                    .collect::<String>()
+                    .into(),
+            };
+            if out::try_bytes(&bytes).is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        })
+    }
+
+    pub(super) fn diff(&self, name: &str) -> Result<()> {
+        let (run, patch) = runs::diff(&self.project()?, name)?;
+        let text = String::from_utf8_lossy(&patch);
+        if self.json {
+            out::json(
+                &json!({ "id": run.id, "task_id": run.task_id, "base": run.base, "diff": text }),
+            )
+        } else if std::io::stdout().is_terminal() {
+            out::text(&text::printable(&text))
+        } else {
+            // As it is, so that `git apply` can take it.
+            out::bytes(&patch)
+        }
+    }
+
+    pub(super) fn stop(&self, name: &str) -> Result<()> {
+        self.show(&runs::stop(&self.project()?, name)?, |run| {
+            format!("run {} has ended\n{}", cell(&run.id), outcome(run))
+        })
+    }
+
+    pub(super) fn prune(&self, dry_run: bool) -> Result<()> {
+        self.show(&prune::prune(&self.project()?, dry_run)?, |runs| {
+            let verb = if dry_run { "Would remove" } else { "Removed" };
+            format!("{}{verb} {}.", table(runs), text::count(runs.len(), "run"))
+        })
+    }
+}
+
+/// One word for where a run stands.
+fn standing(run: &RunRecord) -> &'static str {
+    match (run.pause, &run.outcome) {
+        _ if run.damage.is_some() => "damaged",
+        (Some(Pause::Held), _) => "held",
+        (Some(Pause::Approved), _) => "approved",
+        (Some(Pause::Interrupted), _) if run.state == RunState::Cancelled => "interrupted",
+        (_, Some(outcome)) => outcome.status.as_str(),
+        (_, None) => run.state.as_str(),
+    }
+}
+
+/// How long something took, or has taken if it is still going.
+fn took(from: Option<Timestamp>, to: Option<Timestamp>, run: &RunRecord) -> String {
+    let to = to.or_else(|| (run.state == RunState::Running).then(Timestamp::now));
+    from.zip(to).map(|(from, to)| out::span(from, to)).unwrap_or_default()
+}
+
+fn task_of(run: &RunRecord) -> String {
+    run.task_id.as_ref().map(cell).unwrap_or_default()
+}
+
+pub fn table(runs: &[RunRecord]) -> String {
+    out::table(runs.iter().map(|run| {
+        let time = took(run.started_at, run.completed_at, run);
+        [cell(&run.id), standing(run).to_owned(), time, task_of(run), cell(&run.title)]
+    }))
+}
+
+fn outcome(run: &RunRecord) -> String {
+    let facts = run.outcome.iter().flat_map(|it| {
+        let reason = Some(it.reason.clone());
+        [
+            ("why", reason),
+            ("commit", it.commit.clone()),
+            ("branch", it.branch.clone()),
+            ("next", it.hint.clone()),
+        ]
+    });
+    let facts = facts.chain([("damage", run.damage.clone())]);
+    out::table(
+        facts
+            .filter_map(|(name, value)| Some([format!("  {name}"), text::one_line(&value?, 2000)])),
+    )
+}
+
+fn details(Details { run, steps, .. }: &Details) -> String {
+    let steps = out::table(steps.iter().map(|step| {
+        let is_live = step.result.is_none();
+        [
+            format!("  {}", lines::step(&step.step_name, step.iteration)),
+            cell(step.result.as_deref().unwrap_or("running")),
+            took(
+                step.started_at.filter(|_| is_live || step.completed_at.is_some()),
+                step.completed_at,
+                run,
+            ),
+        ]
+    }));
+    format!("{}{steps}{}", table(std::slice::from_ref(run)), outcome(run))
+}
+
+fn overview(overview: &Overview) -> String {
+    let Overview { loop_running, runs, held, parked, ready, blocked } = overview;
+    let mut text = format!(
+        "{} {ready} ready, {blocked} blocked, {} parked.\n",
+        if *loop_running { "A loop is running." } else { "No loop is running." },
+        parked.len()
+    );
+    text.extend(runs.iter().map(|it| format!("\n{}", details(it))));
+    if !held.is_empty() {
+        text += &format!("\nWaiting for `cloche task approve ID`:\n{}", table(held));
+    }
+    let others =
+        parked.iter().filter(|id| !held.iter().any(|run| run.task_id.as_ref() == Some(id)));
+    let others: Vec<_> = others.map(cell).collect();
+    if !others.is_empty() {
+        text += &format!("\nParked (`cloche task show ID` says why): {}\n", others.join(", "));
+    }
+    text
+}

@@ -1,0 +1,61 @@
+//! The end of a loop: what landed, what did not and why, and what to do next.
+
+use console::Style;
+
+use super::lines::{short, status};
+use super::out::{self, cell};
+use crate::burndown::Summary;
+use crate::model::{Status, TaskId, text};
+
+const MOST_PASSED_OVER: usize = 10;
+
+pub fn of(summary: &Summary) -> String {
+    let (landed, others): (Vec<_>, Vec<_>) =
+        summary.reports.iter().partition(|it| it.outcome.status == Status::Passed);
+    let mut text = out::table(landed.iter().map(|it| {
+        let commit = short(it.outcome.commit.as_deref().unwrap_or_default());
+        [status(Status::Passed, Style::new()).to_string(), cell(&it.task), commit, cell(&it.title)]
+    }));
+    for report in others {
+        let (outcome, word) = (&report.outcome, status(report.outcome.status, Style::new()));
+        text += &format!("{word}  {}  {}\n", cell(&report.task), cell(&report.title));
+        text += &format!("  why:  {}\n", text::one_line(&outcome.reason, 600));
+        text.extend(outcome.branch.iter().map(|it| format!("  work: branch {}\n", cell(it))));
+        text.extend(outcome.hint.iter().map(|it| format!("  next: {}\n", cell(it))));
+    }
+    if !text.is_empty() {
+        text.push('\n');
+    }
+    if !summary.denied_hosts.is_empty() {
+        let hosts = text::some_of(&summary.denied_hosts);
+        text += &format!(
+            "Requests to {hosts} were refused. To let them through, add them to `sandbox.network_allow`.\n"
+        );
+    }
+    text += &passed_over(&summary.passed_over);
+    text + &totals(summary)
+}
+
+pub fn passed_over(tasks: &[(TaskId, String)]) -> String {
+    let shown = tasks.iter().take(MOST_PASSED_OVER);
+    let rows = out::table(shown.map(|(id, why)| [format!("  {}", cell(id)), cell(why)]));
+    match tasks.len() {
+        0 => String::new(),
+        1..=MOST_PASSED_OVER => format!("Can't start:\n{rows}"),
+        all => format!("Can't start:\n{rows}  and {} more\n", all - MOST_PASSED_OVER),
+    }
+}
+
+fn totals(summary: &Summary) -> String {
+    let [landed, failed, stopped] =
+        [Status::Passed, Status::Failed, Status::Stopped].map(|it| summary.count(it));
+    let mut text = format!("{landed} landed, {failed} failed, {stopped} stopped");
+    if summary.error.is_none() {
+        text += &format!("; {}", summary.reason);
+    }
+    if summary.ready > 0 {
+        let ready = text::count(summary.ready, "more task");
+        text += &format!(".\n{ready} could start: run `cloche loop --continue`");
+    }
+    text + "."
+}

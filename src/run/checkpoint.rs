@@ -1,0 +1,59 @@
+//! All that a run needs in order to go on in another process.
+
+use serde::{Deserialize, Serialize};
+
+use super::ending::Halt;
+use super::session::Session;
+use crate::git::{self, Oid};
+use crate::model::{Result, Task};
+use crate::store::Progress;
+use crate::workflow::Engine;
+
+/// Stored after each step. A field that is added needs a default, for those stored earlier.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The branch that the change is for.
+    pub target: String,
+    /// Of the task and of the workflow, as an edit to either voids the work so far.
+    pub fingerprint: String,
+    pub digest: String,
+    #[serde(with = "git::hex")]
+    pub base: Oid,
+    #[serde(with = "git::hex")]
+    pub tree: Oid,
+    /// A commit of `tree`, once that differs from the base.
+    pub commit: Option<String>,
+    pub engine: Engine,
+    pub session: Session,
+    /// The number and name of the step that ended last.
+    pub last_step: Option<(u32, String)>,
+    /// A step that keeps its edits has run, so that no change means that it made none.
+    pub has_worked: bool,
+    pub halt: Option<Halt>,
+    /// The workflow has passed the change, and only landing is left.
+    pub is_ready: bool,
+    pub is_approved: bool,
+}
+
+impl Checkpoint {
+    pub fn progress(&self) -> Result<Progress> {
+        Progress::new(self.base.to_string(), self.tree.to_string(), self)
+    }
+
+    /// Whether that is an edit. No verdict and no approval survives one.
+    pub fn move_to(&mut self, tree: Oid) -> bool {
+        let is_edit = tree != self.tree;
+        if is_edit {
+            self.tree = tree;
+            self.is_approved = false;
+            self.session.set_verdict(None);
+        }
+        is_edit
+    }
+
+    pub fn rebase(&mut self, base: Oid, tree: Oid, task: &Task) {
+        (self.base, self.tree, self.fingerprint) = (base, tree, task.fingerprint());
+        (self.is_ready, self.is_approved) = (false, false);
+        self.session.set_verdict(None);
+    }
+}

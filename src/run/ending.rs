@@ -1,0 +1,235 @@
+//! How a run ends: its outcome, the branch that keeps its work, and the note on its task.
+
+use serde::{Deserialize, Serialize};
+
+use super::Run;
+use super::checkpoint::Checkpoint;
+use super::session::Cause;
+use crate::git::Repo;
+use crate::landing::Target;
+use crate::model::{
+    Error, ErrorKind, Event, Outcome, Result, RunId, RunState, Status, TaskId, text,
+};
+use crate::store::Pause;
+use crate::tracker::{Change, Edit};
+
+const LONGEST_EVIDENCE: usize = 1500;
+const LONGEST_QUESTION: usize = 4000;
+
+/// Why a workflow gives nothing to land.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Halt {
+    Failed(String),
+    NoChanges,
+    Question(String),
+    /// The agent chose `stop`, with these notes.
+    Stop(String),
+}
+
+pub enum Ending {
+    Landed(Outcome),
+    Halted(Halt),
+    Held(String),
+    Busy(String),
+    Withdrawn(String),
+    /// It needs an agent again, and this process has none.
+    NeedsRepair(String),
+    /// By a person or a fault.
+    Cut(Error),
+}
+
+/// What became of a run.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub run: RunId,
+    pub task: TaskId,
+    pub title: String,
+    pub outcome: Outcome,
+    /// What is wrong with the machine or the provider, so that no other task should start.
+    pub fault: Option<Error>,
+    pub cause: Option<Cause>,
+}
+
+/// All that is recorded of a run that did not land.
+struct Record {
+    status: Status,
+    state: RunState,
+    reason: String,
+    hint: String,
+    evidence: String,
+    pause: Option<Pause>,
+    /// With this the task gets a note, which parks it or not.
+    parks: Option<bool>,
+}
+
+impl Record {
+    /// The task waits for a person.
+    fn parked(reason: String, hint: String) -> Self {
+        let (status, state, evidence) = (Status::Stopped, RunState::Failed, String::new());
+        Self { status, state, reason, hint, evidence, pause: None, parks: Some(true) }
+    }
+
+    /// The task is as it was, and its next run goes on from the checkpoint.
+    fn paused(reason: String, hint: &str) -> Self {
+        let (state, pause) = (RunState::Cancelled, Some(Pause::Interrupted));
+        Self { state, pause, parks: None, ..Self::parked(reason, hint.to_owned()) }
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn finish(self, ending: Ending) -> Report {
+        let mut fault = None;
+        let (state, outcome) = match self.describe(ending, &mut fault) {
+            Ok(landed) => (RunState::Succeeded, landed),
+            Err(record) => {
+                let Record { status, state, reason, hint, .. } = &*record;
+                let reason = self.runner.workshop.secrets.redact(reason).into_owned();
+                let hint = Some(hint.clone());
+                let mut outcome =
+                    Outcome { status: *status, reason, commit: None, branch: None, hint };
+                // A run that can't be recorded stays `running`, and the next start recovers it.
+                if let Err(error) = self.record(&record, &mut outcome) {
+                    fault.get_or_insert(error);
+                }
+                (*state, outcome)
+            }
+        };
+        self.events.emit(Event::RunCompleted { result: state });
+        self.events.emit(Event::TaskFinished(outcome.clone()));
+        let setback =
+            self.checkpoint.session.setback().filter(|_| outcome.status == Status::Failed);
+        let cause = setback.and_then(|it| it.cause.clone());
+        Report { run: self.id, task: self.task.id, title: self.task.title, outcome, fault, cause }
+    }
+
+    fn describe(&self, ending: Ending, fault: &mut Option<Error>) -> Result<Outcome, Box<Record>> {
+        let (id, run) = (shell_word(&self.task.id), &self.id);
+        let retry = format!("edit the task, or run `cloche task retry {id}`");
+        Err(Box::new(match ending {
+            Ending::Landed(outcome) => return Ok(outcome),
+            Ending::Halted(Halt::Failed(reason)) => {
+                let parks = self.task.is_parked()
+                    || self.task.attempts() + 1 >= self.runner.workshop.config.budgets.max_runs;
+                let next = if parks {
+                    format!("it is parked: {retry}")
+                } else {
+                    "the next loop tries again".into()
+                };
+                let setback = self.checkpoint.session.setback();
+                Record {
+                    status: Status::Failed,
+                    evidence: setback.map(|it| it.evidence.clone()).unwrap_or_default(),
+                    parks: Some(parks),
+                    ..Record::parked(reason, format!("see `cloche logs {run}`; {next}"))
+                }
+            }
+            Ending::Halted(Halt::NoChanges) => Record {
+                evidence: self.checkpoint.session.text("summary"),
+                ..Record::parked(
+                    "the agent made no changes".to_owned(),
+                    format!("if the task is done, run `cloche task close {id}`; if not, {retry}"),
+                )
+            },
+            Ending::Halted(Halt::Question(question)) => Record::parked(
+                format!("the agent asks: {}", text::head_and_tail(&question, LONGEST_QUESTION)),
+                "answer in the task's description or in a comment, which releases it".to_owned(),
+            ),
+            Ending::Halted(Halt::Stop(notes)) => {
+                let notes = text::head_and_tail(notes.trim(), LONGEST_QUESTION);
+                let colon = if notes.is_empty() { "" } else { ": " };
+                Record::parked(format!("the agent chose to stop{colon}{notes}"), retry)
+            }
+            Ending::Held(reason) => {
+                let hint = format!("read `cloche diff {run}`, then run `cloche task approve {id}`");
+                Record { pause: Some(Pause::Held), ..Record::parked(reason, hint) }
+            }
+            Ending::Busy(reason) => Record {
+                parks: Some(false),
+                state: RunState::Failed,
+                ..Record::paused(
+                    format!("the checkout is busy: {reason}"),
+                    "finish or commit your work there; the next loop lands this with no agent call",
+                )
+            },
+            Ending::Withdrawn(reason) => Record {
+                pause: None,
+                ..Record::paused(
+                    format!("meanwhile, {reason}"),
+                    "merge its branch if you want the work",
+                )
+            },
+            Ending::NeedsRepair(reason) => Record {
+                parks: Some(false),
+                ..Record::paused(reason, &format!("`cloche task run {id}` has the agent repair it"))
+            },
+            Ending::Cut(_) if self.runner.interrupt.is_cancelled() => interrupted(),
+            Ending::Cut(error) if error.kind == ErrorKind::Interrupted => Record {
+                parks: Some(true),
+                ..Record::paused(
+                    "stopped by `cloche stop`".to_owned(),
+                    &format!(
+                        "`cloche task run {id}` goes on; `cloche task retry {id}` starts over"
+                    ),
+                )
+            },
+            Ending::Cut(error) => {
+                let reason = fault.insert(error).message.lines().next().unwrap_or_default();
+                Record::paused(
+                    reason.to_owned(),
+                    "no attempt is counted; the next loop goes on from here",
+                )
+            }
+        }))
+    }
+
+    fn record(&self, record: &Record, outcome: &mut Outcome) -> Result<()> {
+        let lander = self.runner.lander;
+        let repo = &lander.target.repo;
+        outcome.branch = keep(repo, &self.id, &self.task.id, &self.checkpoint)?;
+        let note = record.parks.map(|park| self.note(record, outcome, park));
+        lander.store.finish_run(&self.id, record.state, outcome, record.pause, note.as_ref())?;
+        // The branch of a run that was cut has more than its checkpoint, which needs the pin.
+        if record.pause.is_none() {
+            repo.unpin(&self.id)?;
+        }
+        // A failure's note waits for the loop's end, as its cause may yet prove to lie outside.
+        let urgent = note.filter(|_| record.status == Status::Stopped);
+        urgent.map_or(Ok(()), |note| lander.post_note(&note))
+    }
+
+    fn note(&self, record: &Record, outcome: &Outcome, park: bool) -> Edit {
+        let (run, status) = (self.id.clone(), record.status);
+        let mut parts = vec![format!("Run {run} {status}: {}", outcome.reason)];
+        let evidence = text::head_and_tail(record.evidence.trim(), LONGEST_EVIDENCE);
+        parts.extend((!evidence.is_empty()).then(|| evidence.into_owned()));
+        parts.extend(outcome.branch.iter().map(|it| format!("The work is on the branch {it}.")));
+        parts.push(format!("Next: {}.", record.hint));
+        let text = text::printable(&parts.join("\n\n")).into_owned();
+        let counts = status == Status::Failed;
+        Target::edit(&self.task.id, Change::Attempt { run, status, counts, park, text })
+    }
+}
+
+fn interrupted() -> Record {
+    Record::paused("interrupted".to_owned(), "run the same command again, and it goes on from here")
+}
+
+/// Puts the change so far on the task's branch, if there is one.
+pub(super) fn keep(
+    repo: &Repo,
+    run: &RunId,
+    task: &TaskId,
+    Checkpoint { base, tree, .. }: &Checkpoint,
+) -> Result<Option<String>> {
+    if *tree == repo.tree_of(*base)? {
+        return Ok(None);
+    }
+    let message = format!("Work on {} that has not landed", task.escaped());
+    repo.keep(task, run, *base, *tree, &message).map(Some)
+}
+
+/// The id as it can be pasted into a shell.
+fn shell_word(id: &TaskId) -> String {
+    let id = text::one_line(id.as_str(), 200);
+    shlex::try_quote(&id).map_or_else(|_| id.clone(), Into::into)
+}

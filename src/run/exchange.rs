@@ -1,0 +1,78 @@
+//! The files through which a step gets its input and gives its output.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use crate::git::files;
+use crate::model::{Secrets, Verdict};
+use crate::workflow::Step;
+
+pub const INPUT: &str = "input.json";
+pub const OUTPUT: &str = "output.json";
+const LARGEST_OUTPUT: u64 = 1 << 20;
+
+/// The object that a step left in `folder`, if any, or what is wrong with it.
+pub fn read_output(folder: &Path) -> Result<Option<Map<String, Value>>, String> {
+    let bytes = match files::read_plain(&folder.join(OUTPUT), LARGEST_OUTPUT) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(cause) if cause.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
+            return Err("it is a symlink".to_owned());
+        }
+        other => other.map_err(|cause| cause.to_string())?,
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Ok(None),
+        text => match serde_json::from_str(text) {
+            Ok(Value::Object(object)) => Ok(Some(object)),
+            Ok(_) => Err("it is not a JSON object".to_owned()),
+            Err(cause) => Err(format!("it is not JSON: {cause}")),
+        },
+    }
+}
+
+/// Redacts decoded text, so that no JSON escape hides a secret.
+pub fn redact(value: Value, secrets: &Secrets) -> Value {
+    match value {
+        Value::String(text) => secrets.redact(&text).into(),
+        Value::Array(items) => items.into_iter().map(|it| redact(it, secrets)).collect(),
+        Value::Object(members) => Value::Object(redact_members(members, secrets)),
+        other => other,
+    }
+}
+
+pub fn redact_members(members: Map<String, Value>, secrets: &Secrets) -> Map<String, Value> {
+    let redacted =
+        |(key, value): (String, _)| (secrets.redact(&key).into(), redact(value, secrets));
+    members.into_iter().map(redacted).collect()
+}
+
+/// The JSON Schema of what `step` is asked for.
+pub fn schema(step: &Step) -> Value {
+    let (text, list) =
+        (json!({ "type": "string" }), json!({ "type": "array", "items": { "type": "string" } }));
+    let choice = |words: &[&str]| json!({ "type": "string", "enum": words });
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    let mut offer = |key: &str, kind: &Value| _ = properties.insert(key.to_owned(), kind.clone());
+    if step.writes_verdict {
+        offer("verdict", &choice(Verdict::WORDS));
+        required.push("verdict");
+    }
+    if step.writes_decision {
+        offer("decision", &choice(&["continue", "replan", "rollback", "stop"]));
+        required.push("decision");
+    }
+    if !required.is_empty() {
+        offer("notes", &text);
+    } else if step.discards_edits {
+        offer("plan", &text);
+        offer("checks", &list);
+    } else {
+        offer("summary", &text);
+        offer("follow_ups", &list);
+        offer("question", &text);
+    }
+    json!({ "type": "object", "properties": properties, "required": required })
+}

@@ -1,0 +1,176 @@
+//! Session state: what steps tell one another, and what they may not.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::model::{Decision, Verdict, text};
+use crate::workflow::Step;
+
+const VERDICT: &str = "verdict";
+const DECISION: &str = "decision";
+const CHECKS: &str = "checks";
+const LAST_FAILURE: &str = "last_failure";
+const MOST_CHECKS: usize = 50;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Session {
+    values: Map<String, Value>,
+    setback: Option<Setback>,
+}
+
+/// The last thing that went wrong.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setback {
+    pub reason: String,
+    /// Raw output, or a reviewer's notes.
+    pub evidence: String,
+    pub cause: Option<Cause>,
+}
+
+/// A failure that may be none of the task's doing, if other tasks meet it too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// The agent failed with these words, and had changed nothing.
+    Agent(String),
+    /// This command of the gate was red.
+    Gate(String),
+}
+
+/// What a step said that the run acts on at once.
+#[derive(Default)]
+pub struct Said {
+    pub verdict: Option<Verdict>,
+    pub decision: Option<Decision>,
+    pub question: Option<String>,
+    /// The keys that it had no right to set.
+    pub refused: Vec<String>,
+}
+
+impl Session {
+    /// The state as a step sees it.
+    pub fn to_json(&self) -> Value {
+        let failure =
+            self.setback.iter().map(|_| (LAST_FAILURE.into(), self.text(LAST_FAILURE).into()));
+        Value::Object(self.values.clone().into_iter().chain(failure).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<String> {
+        if key == LAST_FAILURE {
+            let Setback { reason, evidence, .. } = self.setback.as_ref()?;
+            return Some(format!("{reason}\n\n{evidence}").trim_end().to_owned());
+        }
+        match self.values.get(key)? {
+            Value::String(text) => Some(text.clone()),
+            other => Some(format!("{other:#}")),
+        }
+    }
+
+    /// Empty if the key is not set.
+    pub fn text(&self, key: &str) -> String {
+        self.get(key).unwrap_or_default()
+    }
+
+    pub fn checks(&self) -> Vec<String> {
+        self.values.get(CHECKS).and_then(|it| commands(it).ok()).unwrap_or_default()
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        Verdict::parse(self.values.get(VERDICT)?.as_str()?)
+    }
+
+    pub fn set_verdict(&mut self, verdict: Option<Verdict>) {
+        self.set(VERDICT, verdict.map(Verdict::as_str));
+    }
+
+    pub fn decision(&self) -> Option<Decision> {
+        Decision::parse(self.values.get(DECISION)?.as_str()?)
+    }
+
+    pub fn set_decision(&mut self, decision: Decision) {
+        self.set(DECISION, Some(decision.as_str()));
+    }
+
+    /// Notes are about one attempt, and would mislead on the next.
+    pub fn forget_notes(&mut self) {
+        self.set("notes", None);
+    }
+
+    fn set(&mut self, key: &str, word: Option<&str>) {
+        match word {
+            Some(word) => self.values.insert(key.to_owned(), word.into()),
+            None => self.values.remove(key),
+        };
+    }
+
+    pub fn setback(&self) -> Option<&Setback> {
+        self.setback.as_ref()
+    }
+
+    pub fn set_back(&mut self, reason: &str, evidence: &str, cause: Option<Cause>) {
+        let (reason, evidence) = (reason.to_owned(), evidence.to_owned());
+        self.setback = Some(Setback { reason, evidence, cause });
+    }
+
+    pub fn forget_setback(&mut self) {
+        self.setback = None;
+    }
+
+    /// Takes in a step's output, or says what is wrong with it and takes none.
+    pub fn merge(&mut self, step: &Step, output: Map<String, Value>) -> Result<Said, String> {
+        let (mut said, mut accepted) = (Said::default(), Map::new());
+        for (key, value) in output.into_iter().filter(|(_, value)| !value.is_null()) {
+            match key.as_str() {
+                VERDICT if step.writes_verdict => {
+                    said.verdict = Some(word(VERDICT, &value, Verdict::parse, Verdict::WORDS)?);
+                }
+                DECISION if step.writes_decision => {
+                    said.decision = Some(word(DECISION, &value, Decision::parse, Decision::WORDS)?);
+                }
+                VERDICT | DECISION | LAST_FAILURE => said.refused.push(key),
+                CHECKS => _ = accepted.insert(key, self.checks_after(step, &value)?.into()),
+                "question" => {
+                    let question = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                    said.question = Some(question).filter(|it| !it.trim().is_empty());
+                }
+                _ => _ = accepted.insert(key, value),
+            }
+        }
+        self.values.extend(accepted);
+        Ok(said)
+    }
+
+    /// Only a planning step may drop a check: one that edits or judges could so excuse the change.
+    fn checks_after(&self, step: &Step, given: &Value) -> Result<Vec<String>, String> {
+        let is_planning = step.discards_edits && !step.writes_verdict && !step.writes_decision;
+        let mut checks = if is_planning { Vec::new() } else { self.checks() };
+        for command in commands(given)? {
+            if !checks.contains(&command) {
+                checks.push(command);
+            }
+            if checks.len() > MOST_CHECKS {
+                return Err(format!("`checks` has more than {MOST_CHECKS} commands"));
+            }
+        }
+        Ok(checks)
+    }
+}
+
+fn commands(value: &Value) -> Result<Vec<String>, String> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let texts = items.iter().map(|it| it.as_str().filter(|text| !text.contains('\0')));
+    let texts: Option<Vec<&str>> = texts.collect();
+    let texts = texts.ok_or("`checks` is not a list of shell commands")?;
+    Ok(texts.into_iter().map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect())
+}
+
+fn word<T>(
+    key: &str,
+    value: &Value,
+    parse: fn(&str) -> Option<T>,
+    words: &[&str],
+) -> Result<T, String> {
+    value.as_str().and_then(parse).ok_or_else(|| {
+        let given = text::one_line(&value.to_string(), 60);
+        format!("`{key}` is {given}, and not one of {}", words.join(", "))
+    })
+}

@@ -1,0 +1,225 @@
+//! `loop`, `task run` and `task approve`: checking all that can be checked, then running the loop.
+
+mod equipment;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use self::equipment::{Equipment, Playbook};
+use super::project::in_progress;
+use super::{Project, prune};
+use crate::burndown::pick::{self, Pick};
+use crate::burndown::{self, Plan, Summary};
+use crate::gate::Gate;
+use crate::landing::{Lander, Recovered, Target};
+use crate::model::{Error, Event, Events, Record, Result, RunState, Secrets, Status, TaskId, text};
+use crate::run::{self, Report, Runner};
+use crate::store::{LoopId, Pause, Store};
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub plan: Plan,
+    pub branch: Option<String>,
+    /// In place of the config's.
+    workflow: Option<String>,
+    /// No agent is readied or called.
+    only_lands: bool,
+}
+
+impl Request {
+    pub fn new(plan: Plan, branch: Option<String>) -> Self {
+        Self { plan, branch, ..Self::default() }
+    }
+}
+
+/// What the caller lends to a loop.
+pub struct Context {
+    pub events: Events,
+    /// Cancelling it ends the loop gracefully.
+    pub interrupt: CancellationToken,
+    pub runtime: Handle,
+}
+
+/// The tasks that could start now, in pick order, and why the other unfinished ones could not.
+pub fn dry_run(project: &Project, request: &Request) -> Result<(Vec<Pick>, Vec<(TaskId, String)>)> {
+    let backlog = match &request.branch {
+        Some(branch) => project.target(Some(branch))?.0.backlog()?,
+        None => project.tracker()?.backlog()?,
+    };
+    let filter = pick::Filter { actors: project.actors(), ..request.plan.filter.clone() };
+    filter.check(&backlog)?;
+    let mut picks = pick::candidates(&backlog, &filter, &HashSet::new());
+    picks.truncate(request.plan.max_tasks.unwrap_or(usize::MAX));
+    Ok((picks, pick::passed_over(&backlog, &filter)))
+}
+
+/// Approves a held change, and lands it. Gives `None` if a loop is running, which will land it.
+pub fn approve(project: &Project, task: &TaskId, context: &Context) -> Result<Option<Summary>> {
+    let (repo, backlog) = (project.repo()?, project.tracker()?.backlog()?);
+    pick::admit(&backlog, task, &project.actors())?;
+    let nothing = || {
+        let task = text::one_line(task.as_str(), 80);
+        Error::usage(format!("task {task} has no change that waits for approval"))
+            .hint("`cloche status` lists those that do")
+    };
+    let store = project.store()?.ok_or_else(nothing)?;
+    let held = store.runs_of(task)?.into_iter().next().ok_or_else(nothing)?;
+    if held.pause != Some(Pause::Approved) && !store.approve(&held.id)? {
+        return Err(nothing());
+    }
+    if repo.is_locked() {
+        return Ok(None);
+    }
+    let request = Request {
+        plan: Plan { only: Some(task.clone()), ..Plan::default() },
+        branch: run::target_of(&store, &held.id)?,
+        workflow: Some(held.workflow),
+        only_lands: true,
+    };
+    drop(store);
+    burn(project, request, context).map(Some)
+}
+
+/// An error means that no task was claimed. Later ones are in the summary.
+pub fn burn(project: &Project, mut request: Request, context: &Context) -> Result<Summary> {
+    let (repo, _runtime) = (project.repo()?, context.runtime.enter());
+    repo.check_usable()?;
+    repo.head()?;
+    let playbook = Playbook::read(project, &request)?;
+    let (target, missing_at) = project.target(request.branch.as_deref())?;
+    request.plan.filter.actors = project.actors();
+    request.plan.filter.check(&*target.backlog()?)?;
+    target.tracker.check_writable()?;
+    if let Some(operation) = repo.operation()
+        && repo.current_branch().as_ref() == Some(&target.branch)
+    {
+        return Err(in_progress(operation));
+    }
+
+    let lock = repo.lock()?;
+    repo.hide_state()?;
+    let store = Arc::new(Store::open(project.root())?);
+    let secrets = crate::gateway::secrets(&project.config().sandbox.env);
+    let events = recorded(&context.events, &store, secrets);
+    repo.clear_leftovers(&lock)?;
+    if let Some(start) = missing_at {
+        repo.create_branch(&target.branch, start)?;
+        events.info(format!("made the branch {} at HEAD", target.branch));
+    }
+    let lander = Lander { target: &target, store: &store, lock: &lock };
+    let mut summary = Summary { reason: "nothing is ready".to_owned(), ..Summary::default() };
+    for recovered in run::recover(lander, &events)? {
+        summary.reports.push(report_recovered(recovered, &store, &events)?);
+    }
+    lander.deliver_notes(&events)?;
+
+    let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
+    let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some();
+    let context =
+        Context { events, interrupt: context.interrupt.clone(), runtime: context.runtime.clone() };
+    if has_work || store.has_unended_loop()? {
+        let loop_id = store.begin_loop()?;
+        let equipment = Equipment::connect(project, &context)?;
+        let session = Session { project, request: &request, playbook: &playbook, lander, loop_id };
+        let worked =
+            if has_work { session.work(&equipment, &context, &mut summary) } else { Ok(()) };
+        equipment.put_away();
+        worked?;
+        let closed = lander.deliver_notes(&context.events).and_then(|()| store.end_loop(loop_id));
+        let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
+        summary.error = summary.error.or(pruned.err());
+    }
+    conclude(&mut summary, &target, &request.plan, &context.events);
+    Ok(summary)
+}
+
+/// A loop that holds the repository.
+struct Session<'a> {
+    project: &'a Project,
+    request: &'a Request,
+    playbook: &'a Playbook,
+    lander: Lander<'a>,
+    loop_id: LoopId,
+}
+
+impl Session<'_> {
+    fn work(&self, equipment: &Equipment, context: &Context, summary: &mut Summary) -> Result<()> {
+        let Self { project, request, playbook, lander, loop_id } = *self;
+        let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
+        target.repo.check_signing(target.tip()?)?;
+        let agents = equipment.agents(project, playbook, context)?;
+        let runner = Runner {
+            workshop,
+            gate: &Gate::new(workshop, lander.store)?,
+            lander,
+            protected: &playbook.protected,
+            workflow: &playbook.workflow,
+            agents: (!request.only_lands).then_some(&agents),
+            allows_red_base: plan.allows_red_base,
+            loop_id,
+            events: &context.events,
+            interrupt: &context.interrupt,
+        };
+        playbook.workflow.warnings.iter().for_each(|it| context.events.warn(it));
+        if !plan.allows_red_base && !request.only_lands {
+            burndown::check_base(&runner)?;
+        }
+        context.events.emit(Event::LoopStarted {
+            branch: target.branch.clone(),
+            sandbox: workshop.sandbox.kind().to_string(),
+            workflow: playbook.workflow.name.clone(),
+            workers: plan.workers.unwrap_or(1),
+        });
+        burndown::run(&runner, plan, summary);
+        summary.denied_hosts = workshop.gateway.denied();
+        Ok(())
+    }
+}
+
+/// `events`, with secrets taken out, and with those of runs kept in the store.
+fn recorded(events: &Events, store: &Arc<Store>, secrets: Secrets) -> Events {
+    let (events, store) = (events.clone(), store.clone());
+    Events::new(move |mut record: Record| {
+        if let Event::Log { message: text, .. } | Event::TaskStarted { title: text, .. } =
+            &mut record.event
+        {
+            *text = secrets.redact(text).into_owned();
+        }
+        // A store that can't be written fails the run at its next checkpoint.
+        let _ = store.add_event(&record);
+        events.forward(record);
+    })
+}
+
+fn report_recovered(recovered: Recovered, store: &Store, events: &Events) -> Result<Report> {
+    let Recovered { run, task, outcome } = recovered;
+    let events = events.of_run(&run, Some(&task));
+    events.info("completed a landing that was cut short");
+    events.emit(Event::RunCompleted { result: RunState::Succeeded });
+    events.emit(Event::TaskFinished(outcome.clone()));
+    let title = store.run(&run)?.map(|it| it.title).unwrap_or_default();
+    Ok(Report { run, task, title, outcome, fault: None, cause: None })
+}
+
+/// Adds what is left of the backlog, and says that the loop is over.
+fn conclude(summary: &mut Summary, target: &Target, plan: &Plan, events: &Events) {
+    if let (None, Ok(backlog)) = (&plan.only, target.backlog()) {
+        let tried: HashSet<_> = summary.reports.iter().map(|it| it.task.clone()).collect();
+        summary.ready = pick::count(&backlog, &plan.filter, &tried).0;
+        summary.passed_over = pick::passed_over(&backlog, &plan.filter);
+        summary.passed_over.retain(|(id, _)| !tried.contains(id));
+    }
+    if let Some(Error { message, hints, .. }) = summary.error.clone() {
+        summary.reason = message.lines().next().unwrap_or_default().to_owned();
+        events.emit(Event::Error { message, hints });
+    }
+    events.emit(Event::LoopFinished {
+        passed: summary.count(Status::Passed),
+        failed: summary.count(Status::Failed),
+        stopped: summary.count(Status::Stopped),
+        reason: summary.reason.clone(),
+    });
+}

@@ -1,0 +1,95 @@
+//! The project that a command was started in.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::config::{self, Config, Flag, Loaded};
+use crate::git::{Oid, Repo};
+use crate::landing::Target;
+use crate::model::{Error, Result};
+use crate::store::Store;
+use crate::tracker::{self, Tracker};
+
+pub struct Project {
+    root: PathBuf,
+    /// A backlog can be read and edited without one.
+    repo: Result<Arc<Repo>>,
+    pub settings: Loaded,
+}
+
+impl Project {
+    /// The project that holds `folder`.
+    pub fn open(folder: &Path, flags: &[Flag]) -> Result<Self> {
+        let repo = Repo::discover(folder).map(Arc::new);
+        let root = match &repo {
+            Ok(repo) => repo.work_tree(),
+            Err(error) => {
+                let mut folders = folder.ancestors();
+                folders.find(|it| it.join(".beads").is_dir()).ok_or_else(|| error.clone())?
+            }
+        };
+        Ok(Self { settings: config::load(Some(root), flags)?, root: root.to_owned(), repo })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.settings.config
+    }
+
+    pub fn repo(&self) -> Result<&Arc<Repo>> {
+        self.repo.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn tracker(&self) -> Result<Arc<dyn Tracker>> {
+        let main = self.repo.as_ref().map_or(self.root(), |it| it.main_work_tree());
+        tracker::open(&self.config().tracker, &self.root, main)
+    }
+
+    /// `None` if nothing has run here.
+    pub fn store(&self) -> Result<Option<Store>> {
+        Store::find(&self.root)
+    }
+
+    /// The name under which the user edits the backlog.
+    pub fn author(&self) -> String {
+        self.actors().swap_remove(0)
+    }
+
+    /// The assignees that count as us, the user's own name first.
+    pub fn actors(&self) -> Vec<String> {
+        let named = ["BEADS_ACTOR", "BD_ACTOR"].into_iter().filter_map(|it| std::env::var(it).ok());
+        let user = self.repo.iter().filter_map(|it| it.user().ok()).flat_map(<[String; 2]>::from);
+        named.chain(user).filter(|it| !it.is_empty()).chain(["cloche".to_owned()]).collect()
+    }
+
+    /// The branch `named`, or else the checked-out one. One that is missing would start at HEAD,
+    /// which is then given too.
+    pub(super) fn target(&self, named: Option<&str>) -> Result<(Target, Option<Oid>)> {
+        let repo = self.repo()?;
+        let branch =
+            named.map(str::to_owned).or_else(|| repo.current_branch()).ok_or_else(|| match repo
+                .operation()
+            {
+                Some(operation) => in_progress(operation),
+                None => Error::unusable("HEAD is detached, so there is no branch to land on")
+                    .hint("name one with `--branch NAME`; a new one starts at HEAD"),
+            })?;
+        let tip = repo.find_tip(&branch)?;
+        let start = tip.map_or_else(|| repo.head(), Ok)?;
+        let target = Target::new(repo.clone(), self.tracker()?, branch, start)?;
+        Ok((target, tip.is_none().then_some(start)))
+    }
+
+    /// Where this repository's workspaces are kept.
+    pub(super) fn cache(&self) -> Result<PathBuf> {
+        Ok(config::cache_dir()?.join("repos").join(self.repo()?.id()))
+    }
+}
+
+pub(super) fn in_progress(operation: &str) -> Error {
+    Error::unusable(format!("{operation} is in progress, so nothing could land"))
+        .hint("finish or abort it, or land on another branch with `--branch NAME`")
+}

@@ -1,0 +1,97 @@
+//! Reading and editing the backlog.
+
+use serde::Serialize;
+
+use super::Project;
+use crate::burndown::pick;
+use crate::landing::Target;
+use crate::model::{Error, Result, Task, TaskId, text};
+use crate::store::RunRecord;
+use crate::tracker::{Backlog, Change, Edit, NewTask};
+
+const STATUSES: &[&str] = &["open", "in_progress", "blocked", "deferred", "closed"];
+
+/// A task, with what cloche knows of it.
+#[derive(Serialize)]
+pub struct Details {
+    #[serde(flatten)]
+    pub task: Task,
+    pub attempts: u32,
+    pub parked: bool,
+    /// Why it can't start, if it can't.
+    pub obstacle: Option<String>,
+    pub blocked_by: Vec<TaskId>,
+    pub children: Vec<TaskId>,
+    pub runs: Vec<RunRecord>,
+}
+
+/// The tasks with this status, or all: unfinished ones first, and then by priority.
+pub fn list<'a>(backlog: &'a Backlog, status: Option<&str>) -> Result<Vec<&'a Task>> {
+    let status = status.map(str::to_lowercase);
+    let mut tasks: Vec<_> = backlog
+        .tasks()
+        .filter(|it| status.as_ref().is_none_or(|wanted| it.status == *wanted))
+        .collect();
+    if let Some(status) = status.filter(|it| tasks.is_empty() && !STATUSES.contains(&it.as_str())) {
+        return Err(Error::usage(format!(
+            "no task has the status `{}`",
+            text::one_line(&status, 40)
+        ))
+        .hint(format!("the usual ones are {}", STATUSES.join(", "))));
+    }
+    tasks.sort_by_key(|it| (it.is_closed(), it.priority));
+    Ok(tasks)
+}
+
+pub fn show(project: &Project, id: &TaskId) -> Result<Details> {
+    let backlog = project.tracker()?.backlog()?;
+    let task = backlog.require(id)?;
+    let ids = |tasks: Vec<&Task>| tasks.into_iter().map(|it| it.id.clone()).collect();
+    let filter = pick::Filter { actors: project.actors(), ..pick::Filter::default() };
+    let obstacle = pick::passed_over(&backlog, &filter).into_iter().find(|(it, _)| it == id);
+    Ok(Details {
+        task: task.clone(),
+        attempts: task.attempts(),
+        parked: task.is_parked(),
+        obstacle: obstacle.map(|(_, why)| why),
+        blocked_by: ids(backlog.blockers(task)),
+        children: ids(backlog.children(id)),
+        runs: super::runs::list(project, Some(id))?,
+    })
+}
+
+pub fn add(project: &Project, task: NewTask) -> Result<Task> {
+    project.tracker()?.add(&NewTask { author: project.author(), ..task })
+}
+
+pub fn close(project: &Project, id: &TaskId, reason: String) -> Result<Task> {
+    edit(project, id, Change::Close { reason })
+}
+
+pub fn depend(project: &Project, id: &TaskId, blocker: TaskId) -> Result<Task> {
+    edit(project, id, Change::Depend { blocker })
+}
+
+/// Releases a task, resets its attempts, and makes its next run start afresh.
+pub fn retry(project: &Project, id: &TaskId) -> Result<Task> {
+    let store = project.store()?;
+    let task = edit(project, id, Change::Retry)?;
+    if let Some(store) = store {
+        store.forget_pauses(id)?;
+        // A note that is still on its way would park the task again.
+        for (key, mut note) in store.outbox::<Edit>()?.into_iter().filter(|(_, it)| it.task == *id)
+        {
+            if let Change::Attempt { counts, park, .. } = &mut note.change {
+                (*counts, *park) = (false, false);
+                store.replace_note(key, &note)?;
+            }
+        }
+    }
+    Ok(task)
+}
+
+fn edit(project: &Project, id: &TaskId, change: Change) -> Result<Task> {
+    let tracker = project.tracker()?;
+    tracker.edit(&[Edit { author: project.author(), ..Target::edit(id, change) }])?;
+    tracker.backlog()?.require(id).cloned()
+}
