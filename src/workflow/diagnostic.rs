@@ -133,6 +133,17 @@ impl Reporter<'_> {
     }
 
     pub fn add(&mut self, severity: Severity, span: &Span, what: impl Display, hint: impl Display) {
+        self.add_lazily(severity, span, what, || hint.to_string());
+    }
+
+    /// For a hint that is costly to find: it is sought only if it will be shown.
+    pub fn add_lazily(
+        &mut self,
+        severity: Severity,
+        span: &Span,
+        what: impl Display,
+        hint: impl FnOnce() -> String,
+    ) {
         let source = self.source;
         self.report.add(severity, || {
             let (line, column) = source.position(span.start);
@@ -142,7 +153,7 @@ impl Reporter<'_> {
                 line: Some(line),
                 column: Some(column),
                 message: one_line(&what.to_string(), MOST_MESSAGE_CHARS),
-                hint: one_line(&hint.to_string(), MOST_MESSAGE_CHARS),
+                hint: one_line(&hint(), MOST_MESSAGE_CHARS),
                 excerpt: excerpt(source, span, line),
             }
         });

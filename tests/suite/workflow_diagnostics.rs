@@ -192,6 +192,15 @@ fn huge_workflows_are_refused_with_one_fault() {
 }
 
 #[test]
+fn prompts_that_add_up_to_too_much_are_refused_with_one_fault() {
+    let step = |n| format!("step s{n} {{ prompt = file(\"p\") }} s0:ok -> s{n} s{n}:end -> done ");
+    let text = format!("workflow w {{ {} }}", (0..200).map(step).collect::<String>());
+    let root = repo(&[(".cloche/w.cloche", &text), ("p", &"x".repeat(500_000))]);
+    let report = validate(root.path(), &[]).unwrap();
+    assert_eq!(only_message(&report), "the prompts come to more than 2 MiB");
+}
+
+#[test]
 fn a_flood_of_faults_is_counted_and_not_shown() {
     let keys = "k = 1\n".repeat(500);
     let report = report(&format!("workflow w {{ step a {{ run = \"x\" {keys} }} a:ok -> done }}"));

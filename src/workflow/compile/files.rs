@@ -14,6 +14,8 @@ use crate::workflow::source::Source;
 use crate::workflow::syntax::{Field, Value, Word, offset_in};
 use crate::workflow::template::{Remark, Template};
 
+/// Of one workflow.
+const MAX_PROMPT_BYTES: usize = 2 << 20;
 const INTERPRETERS: [&str; 10] =
     ["sh", "bash", "zsh", ".", "source", "python", "python3", "node", "ruby", "perl"];
 
@@ -47,6 +49,9 @@ impl Compiler<'_, '_> {
     }
 
     fn prompt_file(&mut self, path: &Word) -> Option<Template> {
+        if self.prompt_bytes > MAX_PROMPT_BYTES {
+            return None;
+        }
         let source = self.read_prompt(Path::new(&path.text)).map_err(|cause| {
             let (severity, message) = match cause.kind() {
                 io::ErrorKind::NotFound => {
@@ -58,6 +63,12 @@ impl Compiler<'_, '_> {
             self.out.add(severity, &path.span, message, hint);
         });
         let source = source.ok()?;
+        self.prompt_bytes += source.text.len();
+        if self.prompt_bytes > MAX_PROMPT_BYTES {
+            let message = format!("the prompts come to more than {} MiB", MAX_PROMPT_BYTES >> 20);
+            self.out.error(&path.span, message, "bring long text in with `{{@ path }}`");
+            return None;
+        }
         if source.text.trim().is_empty() {
             let message = format!("prompt file `{}` is empty", path.text);
             self.out.warning(&path.span, message, "tell the agent what to do");

@@ -38,6 +38,8 @@ struct Compiler<'a, 'c> {
     agents: BTreeMap<String, AgentCommand>,
     /// The agent that the `host` or `container` block names.
     default_agent: AgentCommand,
+    /// The size of the prompt files read so far.
+    prompt_bytes: usize,
 }
 
 /// The workflow is fit to run only if no error was reported.
@@ -48,7 +50,7 @@ pub(super) fn compile<'a>(
 ) -> Workflow {
     context.digest.update(&out.source.text[written.span.clone()]);
     let (agents, default_agent) = Default::default();
-    let mut compiler = Compiler { context, out, agents, default_agent };
+    let mut compiler = Compiler { context, out, agents, default_agent, prompt_bytes: 0 };
     compiler.note_file(compiler.out.source);
     let mut workflow = Workflow { name: written.name.text.clone(), ..Workflow::default() };
     if compiler.has_sound_size(written) {

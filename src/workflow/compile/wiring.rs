@@ -7,7 +7,7 @@ use crate::workflow::definition::{
     APPROVED, Action, Collect, CollectMode, GIVE_UP, IMPLICIT_RESULTS, Outlet, Step, Target, Wire,
     Workflow, is_failure,
 };
-use crate::workflow::diagnostic::{Reporter, suggest};
+use crate::workflow::diagnostic::{Reporter, Severity, suggest};
 use crate::workflow::graph::Graph;
 use crate::workflow::source::Span;
 use crate::workflow::syntax::{self, Value, Word};
@@ -126,11 +126,11 @@ impl Wiring<'_, '_> {
         };
         if !step.declares(result) {
             let message = format!("step `{}` does not declare the result `{result}`", step.name);
-            let hint = match suggest(result, step.results.iter().map(String::as_str)) {
+            let hint = || match suggest(result, step.results.iter().map(String::as_str)) {
                 typo if typo.ends_with('?') => typo,
                 _ => format!("add `{result}` to its `results`"),
             };
-            self.out.warning(span, message, hint);
+            self.out.add_lazily(Severity::Warning, span, message, hint);
         }
         Some(Outlet::new(&step.name, result))
     }
@@ -146,8 +146,8 @@ impl Wiring<'_, '_> {
 
     fn unknown_step(&mut self, name: &str, span: &Span, others: &[&str]) {
         let steps = self.workflow.steps.iter().map(|it| it.name.as_str());
-        let hint = suggest(name, steps.chain(others.iter().copied()));
-        self.out.error(span, format!("unknown step `{name}`"), hint);
+        let hint = || suggest(name, steps.chain(others.iter().copied()));
+        self.out.add_lazily(Severity::Error, span, format!("unknown step `{name}`"), hint);
     }
 
     fn check_results(&mut self) {
