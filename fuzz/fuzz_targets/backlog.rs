@@ -1,0 +1,18 @@
+//! Any bytes are refused, or are a backlog that has a ready set and is written back unchanged.
+#![no_main]
+
+use std::path::Path;
+
+use cloche::config::TrackerConfig;
+use cloche::tracker::{BeadsFile, splice};
+use jiff::Timestamp;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let root = Path::new("/nonexistent");
+    let file = BeadsFile::find(&TrackerConfig::default(), None, root, root).expect("no I/O fault");
+    let Ok(backlog) = file.backlog_over(bytes) else { return };
+    for task in backlog.ready(Timestamp::UNIX_EPOCH) {
+        assert!(backlog.hindrance(task, Timestamp::UNIX_EPOCH).is_none());
+    }
+    assert_eq!(splice(bytes, &[]).expect("it was just read"), bytes);
+});
