@@ -1,4 +1,4 @@
-//! Any text is refused with a place, or is a workflow that can be drawn and that ends.
+//! Any text is refused, or is a workflow that can be drawn and that ends.
 #![no_main]
 
 use std::path::Path;
@@ -7,12 +7,13 @@ use cloche::workflow::{Engine, Library, Next, Workflow};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let library = Library::from_text(Path::new("/nonexistent"), Path::new("w.cloche"), text);
-    let report = library.validate();
-    assert!(report.diagnostics.iter().all(|it| it.line.is_some()));
-    assert!(!report.to_string().contains('\x1b'));
-    if let Some(Ok(workflow)) = report.workflows.first().map(|name| library.get(name)) {
-        assert!(!(workflow.to_text() + &workflow.to_mermaid()).contains('\x1b'));
-        run(&workflow, text.bytes().cycle().map(usize::from));
+    // Validating the whole library would spend most of the time on the built-ins.
+    match library.get("w") {
+        Ok(workflow) => {
+            assert!(!(workflow.to_text() + &workflow.to_mermaid()).contains('\x1b'));
+            run(&workflow, text.bytes().cycle().map(usize::from));
+        }
+        Err(error) => assert!(!error.message.contains('\x1b')),
     }
 });
 
