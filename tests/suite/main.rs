@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod agent;
+mod burndown;
 mod config;
 mod demo_project;
 mod gateway;
@@ -13,6 +14,7 @@ mod git_repo;
 mod git_workspace;
 mod init;
 mod pick;
+mod refusals;
 mod sandbox;
 mod sandbox_docker;
 mod sandbox_endings;
