@@ -13,6 +13,8 @@ mod git_fixture;
 mod git_repo;
 mod git_workspace;
 mod init;
+mod landing_queue;
+mod parallel;
 mod pick;
 mod refusals;
 mod sandbox;
