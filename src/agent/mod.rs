@@ -3,6 +3,7 @@
 mod claude;
 mod command;
 mod lines;
+mod narrator;
 mod probe;
 mod script;
 
@@ -16,7 +17,7 @@ use self::claude::Claude;
 use self::command::CommandAgent;
 use crate::config::{AgentConfig, AgentKind};
 use crate::gateway::Gateway;
-use crate::model::{Events, Result};
+use crate::model::{Events, Result, Secrets};
 use crate::sandbox::{Exit, Limits, Mount, Output, Sandbox, Session, Spec};
 
 /// What an agent needs to get ready.
@@ -26,6 +27,7 @@ pub struct Context<'a> {
     /// Folders for a trial session. The workspace may be empty.
     pub probe: &'a Spec,
     pub repo_root: &'a Path,
+    pub secrets: &'a Secrets,
     pub events: &'a Events,
 }
 

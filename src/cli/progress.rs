@@ -97,13 +97,13 @@ impl Live {
     }
 
     fn show(&mut self, record: &Record) {
-        let is_passing = matches!(
-            record.event,
-            Event::StepStarted { .. }
-                | Event::StepCompleted { .. }
-                | Event::LandingQueued { .. }
-                | Event::Log { level: Level::Detail, .. }
-        );
+        let is_passing = record.event.is_detail()
+            || matches!(
+                record.event,
+                Event::StepStarted { .. }
+                    | Event::StepCompleted { .. }
+                    | Event::LandingQueued { .. }
+            );
         if !is_passing && let Some(line) = self.lines.of(record) {
             let _ = self.bars.println(line);
         }
@@ -157,6 +157,9 @@ impl Live {
             }
             Event::Log { level: Level::Detail, message } => {
                 run.bar.set_message(format!("{}: {}", run.step, cell(message)));
+            }
+            Event::ToolUse { tool, input, .. } => {
+                run.bar.set_message(format!("{}: {}: {}", run.step, cell(tool), cell(input)));
             }
             Event::LandingQueued { .. } => {
                 run.step.clear();

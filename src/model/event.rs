@@ -45,6 +45,21 @@ pub enum Event {
         iteration: u32,
         result: String,
     },
+    /// An agent calls a tool.
+    ToolUse {
+        /// The agent's own id for the call, which its result repeats.
+        call_id: String,
+        tool: String,
+        /// The command, the path, or else all arguments as JSON; cut to its head and tail.
+        input: String,
+    },
+    ToolResult {
+        call_id: String,
+        tool: String,
+        /// Cut to its head and tail.
+        output: String,
+        is_error: bool,
+    },
     /// The change waits in the landing queue, behind `ahead` others.
     LandingQueued {
         ahead: usize,
@@ -67,6 +82,16 @@ pub enum Event {
         stopped: usize,
         reason: String,
     },
+}
+
+impl Event {
+    /// Whether it is passing progress, of which a step may have any amount.
+    pub fn is_detail(&self) -> bool {
+        matches!(
+            self,
+            Self::Log { level: Level::Detail, .. } | Self::ToolUse { .. } | Self::ToolResult { .. }
+        )
+    }
 }
 
 /// An event with its time and origin: one line of `--json`.

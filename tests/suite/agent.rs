@@ -8,7 +8,7 @@ use std::time::Duration;
 use cloche::agent::{self, Agent, Context, Reply, Turn};
 use cloche::config::{AgentConfig, AgentKind, SandboxConfig, SandboxKind};
 use cloche::gateway::Gateway;
-use cloche::model::{ErrorKind, Events, Level, Result};
+use cloche::model::{ErrorKind, Event, Events, Level, Result, Secrets};
 use cloche::sandbox::{Exit, Limits, Sandbox, Spec};
 use serde_json::{Value, json};
 
@@ -24,6 +24,8 @@ in_each!([local, bubblewrap, debian] [
     claude_does_a_step_with_a_subscription_token,
 ]);
 
+const SECRET: &str = "made-up-secret-value";
+
 /// A repository with one commit, a sandbox and a gateway.
 struct Bench {
     machine: Machine,
@@ -35,7 +37,7 @@ struct Bench {
 struct Ran {
     reply: Result<Reply>,
     log: String,
-    details: Vec<String>,
+    events: Vec<Event>,
 }
 
 impl Bench {
@@ -62,7 +64,9 @@ impl Bench {
 
     async fn connect(&self, config: &AgentConfig, events: &Events) -> Result<Arc<dyn Agent>> {
         let (sandbox, gateway, repo_root) = (&self.sandbox, &self.gateway, &self.repo());
-        let context = Context { sandbox, gateway, probe: &self.machine.spec, repo_root, events };
+        let secrets = &Secrets::new([("TOKEN".to_owned(), SECRET.to_owned())]);
+        let context =
+            Context { sandbox, gateway, probe: &self.machine.spec, repo_root, secrets, events };
         let agent = agent::connect("main", config, &context).await;
         self.sandbox.settle().await;
         agent
@@ -83,7 +87,9 @@ impl Bench {
         let agent = self.connect(config, &Events::ignored()).await.unwrap();
         let spec = Spec { mounts: agent.mounts(), ..self.machine.spec.clone() };
         let mut session = self.sandbox.start(&spec).await.unwrap();
-        let ((events, details), mut log) = (logged(Level::Detail), Vec::new());
+        let (seen, mut log) = (Arc::new(Mutex::new(Vec::new())), Vec::new());
+        let sink = seen.clone();
+        let events = Events::new(move |record| sink.lock().unwrap().push(record.event));
         let env = [("CLOCHE_STEP", "do"), ("CLAUDE_CODE_MAX_RETRIES", "1")];
         let turn = Turn {
             prompt,
@@ -96,8 +102,8 @@ impl Bench {
         let reply = agent.run(&mut session, turn).await;
         drop(session);
         self.sandbox.settle().await;
-        let details = details.lock().unwrap().clone();
-        Ran { reply, log: String::from_utf8(log).unwrap(), details }
+        let events = seen.lock().unwrap().clone();
+        Ran { reply, log: String::from_utf8(log).unwrap(), events }
     }
 }
 
@@ -206,7 +212,15 @@ async fn claude_does_a_step(sandbox: SandboxConfig, variable: &str) {
     assert_eq!(Value::from(reply.output.unwrap()), json!({"summary": "Wrote a.txt"}));
     assert_eq!(bench.machine.read("a.txt"), "edited\n");
     assert_has(&ran.log, "Bash: echo draft | tee a.txt; env > env.txt\n  | draft\n");
-    assert_has(&ran.details[0], "Bash: echo draft");
+    let [Event::ToolUse { call_id, tool, input }, result, ..] = &ran.events[..] else {
+        panic!("{:?}", ran.events)
+    };
+    assert_eq!((&**tool, &**input), ("Bash", "echo draft | tee a.txt; env > env.txt"));
+    let (call_id, tool) = (call_id.clone(), tool.clone());
+    assert_eq!(
+        *result,
+        Event::ToolResult { call_id, tool, output: "draft".into(), is_error: false }
+    );
     assert_eq!(bench.gateway.denied(), [""; 0]);
 
     let first = &model.requests()[0];

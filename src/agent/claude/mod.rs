@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use self::program::Program;
 use self::transcript::{Ending, Transcript};
+use super::narrator::Narrator;
 use super::{Agent, Context, Reply, Turn};
 use crate::config::AgentConfig;
 use crate::gateway::{Anthropic, Fault, FaultKind, Gateway, Traffic};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, Secrets};
 use crate::sandbox::{Command, Exit, Mount, Session};
 
 pub struct Claude {
@@ -19,6 +20,7 @@ pub struct Claude {
     flags: Vec<String>,
     provider: Anthropic,
     gateway: Gateway,
+    secrets: Secrets,
 }
 
 impl Claude {
@@ -26,7 +28,13 @@ impl Claude {
         let flags = flags(config);
         let program = Program::find(name, config, &flags, context).await?;
         let provider = context.gateway.anthropic()?;
-        Ok(Self { program, flags, provider, gateway: context.gateway.clone() })
+        Ok(Self {
+            program,
+            flags,
+            provider,
+            gateway: context.gateway.clone(),
+            secrets: context.secrets.clone(),
+        })
     }
 }
 
@@ -54,7 +62,7 @@ impl Agent for Claude {
         let egress = Some(model.egress());
         let command = Command { argv, env, stdin: turn.prompt.into(), limits, egress };
 
-        let mut transcript = Transcript::new(turn.log, turn.events);
+        let mut transcript = Transcript::new(Narrator::new(turn.log, turn.events, &self.secrets));
         let exit = session.exec(command, &mut transcript).await?;
         let ending = transcript.finish();
 

@@ -3,15 +3,13 @@
 use serde_json::{Map, Value};
 
 use crate::agent::lines::{Line, Lines, Tail};
+use crate::agent::narrator::Narrator;
 use crate::gateway::FaultKind;
-use crate::model::{Events, text};
+use crate::model::text;
 use crate::sandbox::{Output, Stream};
 
 /// Far more than a model can write in one answer. Only tool results, such as images, are longer.
 const LONGEST_EVENT: usize = 2 << 20;
-/// How much of one tool's input or result the log keeps.
-const LOGGED_BYTES: usize = 4000;
-const DETAIL_CHARS: usize = 200;
 
 #[derive(Default)]
 pub struct Ending {
@@ -40,14 +38,13 @@ pub struct Transcript<'a> {
 }
 
 struct Reader<'a> {
-    log: &'a mut dyn Output,
-    events: &'a Events,
+    narrator: Narrator<'a>,
     ending: Ending,
 }
 
 impl<'a> Transcript<'a> {
-    pub fn new(log: &'a mut dyn Output, events: &'a Events) -> Self {
-        let reader = Reader { log, events, ending: Ending::default() };
+    pub fn new(narrator: Narrator<'a>) -> Self {
+        let reader = Reader { narrator, ending: Ending::default() };
         Self { lines: Lines::new(LONGEST_EVENT), reader }
     }
 
@@ -63,7 +60,7 @@ impl Output for Transcript<'_> {
             Stream::Stdout => self.lines.push(bytes, |line| self.reader.line(line)),
             Stream::Stderr => {
                 self.reader.ending.noise.write(stream, bytes);
-                self.reader.log.write(stream, bytes);
+                self.reader.narrator.stderr(bytes);
             }
         }
     }
@@ -73,13 +70,15 @@ impl Reader<'_> {
     fn line(&mut self, line: Line<'_>) {
         let bytes = match line {
             Line::Whole(bytes) => bytes,
-            Line::TooLong(length) => return self.log(text::cut_note(length as u64).trim()),
+            Line::TooLong(length) => {
+                return self.narrator.note(text::cut_note(length as u64).trim());
+            }
         };
         match serde_json::from_slice::<Value>(bytes) {
             Ok(event) if event.is_object() => self.event(&event),
             _ => {
                 self.ending.noise.write(Stream::Stdout, bytes);
-                self.log(&text::head_and_tail(&String::from_utf8_lossy(bytes), LOGGED_BYTES));
+                self.narrator.note(&String::from_utf8_lossy(bytes));
             }
         }
     }
@@ -91,11 +90,15 @@ impl Reader<'_> {
         match (string(&event["type"]), string(&event["subtype"])) {
             ("system", "init") => {
                 let (version, model) = (&event["claude_code_version"], &event["model"]);
-                self.log(&format!("Claude Code {}, model {}", string(version), string(model)));
+                self.narrator.note(&format!(
+                    "Claude Code {}, model {}",
+                    string(version),
+                    string(model)
+                ));
             }
             ("system", "api_retry") => {
                 let (why, attempt) = (string(&event["error"]), &event["attempt"]);
-                self.announce(&format!("the model request failed ({why}); retry {attempt}"));
+                self.narrator.say(&format!("the model request failed ({why}); retry {attempt}"));
             }
             ("assistant", _) => {
                 self.ending.fault = fault_kind(string(&event["error"]));
@@ -109,15 +112,13 @@ impl Reader<'_> {
 
     fn said(&mut self, block: &Value) {
         match string(&block["type"]) {
-            "text" => self.announce(string(&block["text"])),
+            "text" => self.narrator.say(string(&block["text"])),
             "tool_use" => {
-                let input = &block["input"];
-                let gist = ["command", "pattern", "file_path", "description"]
-                    .iter()
-                    .find_map(|field| input[field].as_str())
-                    .map_or_else(|| input.to_string(), str::to_owned);
-                let gist = text::head_and_tail(&gist, LOGGED_BYTES);
-                self.announce(&format!("{}: {gist}", string(&block["name"])));
+                self.narrator.tool_use(
+                    string(&block["id"]),
+                    string(&block["name"]),
+                    &block["input"],
+                );
             }
             _ => {}
         }
@@ -129,22 +130,12 @@ impl Reader<'_> {
         }
         let content = &block["content"];
         let parts = items(content).filter_map(|part| part["text"].as_str());
-        for part in content.as_str().into_iter().chain(parts) {
-            for line in text::head_and_tail(part, LOGGED_BYTES).lines() {
-                self.log(&format!("  | {line}"));
-            }
-        }
-    }
-
-    fn announce(&mut self, message: &str) {
-        if !message.trim().is_empty() {
-            self.events.detail(text::one_line(message, DETAIL_CHARS));
-            self.log(message);
-        }
-    }
-
-    fn log(&mut self, line: &str) {
-        self.log.write(Stream::Stdout, format!("{}\n", line.trim_end()).as_bytes());
+        let output = content.as_str().into_iter().chain(parts).collect::<Vec<_>>().join("\n");
+        self.narrator.tool_result(
+            string(&block["tool_use_id"]),
+            &output,
+            block["is_error"] == true,
+        );
     }
 }
 

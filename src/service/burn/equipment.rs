@@ -90,9 +90,10 @@ impl Equipment {
         playbook: &Playbook,
         context: &Context,
     ) -> Result<BTreeMap<String, Arc<dyn Agent>>> {
-        let Workshop { sandbox, gateway, .. } = &self.workshop;
+        let Workshop { sandbox, gateway, secrets, .. } = &self.workshop;
         let (probe, events) = (&self.workshop.trial_folders()?, &context.events);
-        let site = agent::Context { sandbox, gateway, probe, repo_root: project.root(), events };
+        let site =
+            agent::Context { sandbox, gateway, probe, repo_root: project.root(), secrets, events };
         let (mut by_name, mut by_step) = (BTreeMap::new(), BTreeMap::new());
         for (step, name, settings) in &playbook.roles {
             if !by_name.contains_key(name) {
