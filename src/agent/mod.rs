@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 use self::claude::Claude;
 use self::command::CommandAgent;
 use crate::config::{AgentConfig, AgentKind};
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Meter};
 use crate::model::{Events, Result, Secrets};
 use crate::sandbox::{Exit, Limits, Mount, Output, Sandbox, Session, Spec};
 
@@ -68,6 +68,13 @@ pub struct Turn<'a> {
     /// The step's log.
     pub log: &'a mut dyn Output,
     pub events: &'a Events,
+}
+
+impl Turn<'_> {
+    /// For `Gateway::open_model`, which counts the turn's tokens against it.
+    pub fn meter(&self) -> Meter {
+        Meter::default()
+    }
 }
 
 #[derive(Debug)]

@@ -52,6 +52,10 @@ impl AllowList {
         })
     }
 
+    pub fn allows_whole_web(&self) -> bool {
+        self.hosts_on(443).any(|hosts| matches!(hosts, Hosts::Any))
+    }
+
     /// Whoever controls an allowed name chooses its address, so a name opens no private network.
     pub fn allows_address(&self, socket: SocketAddr) -> bool {
         let address = socket.ip().to_canonical();

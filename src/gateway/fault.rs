@@ -1,8 +1,12 @@
 //! What can go wrong at a model provider.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Error, ErrorKind};
+use super::Provider;
+use crate::model::{Error, ErrorKind, Outage};
+
+/// An agent is left to sit out a rate limit that is shorter than this.
+const SHORT_WAIT: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -31,18 +35,44 @@ pub enum FaultKind {
     Unreachable,
 }
 
+impl FaultKind {
+    pub(super) fn outage(self) -> Option<Outage> {
+        match self {
+            Self::UsageLimit { resets } | Self::RateLimit { resets } => {
+                Some(Outage::Limited(resets))
+            }
+            Self::Unavailable | Self::Unreachable => Some(Outage::Down),
+            Self::BadKey | Self::Forbidden | Self::NoCredit | Self::NotFound | Self::Rejected => {
+                None
+            }
+        }
+    }
+
+    /// Whether asking again soon is sure to fail.
+    pub(super) fn is_lasting(self) -> bool {
+        match self {
+            Self::BadKey | Self::NoCredit | Self::UsageLimit { .. } => true,
+            Self::RateLimit { resets } => {
+                resets.is_some_and(|time| time.duration_since(Timestamp::now()) > SHORT_WAIT)
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Fault {
-    /// `variable` is the one that holds the key.
-    pub fn to_error(&self, variable: &str) -> Error {
+    pub fn to_error(&self, provider: &Provider) -> Error {
+        let (variable, address) = (provider.variable(), provider.vendor.address_variable());
         let when = |resets: Option<Timestamp>| match resets {
             Some(time) => format!("run again after {}", time.strftime("%Y-%m-%d %H:%M:%S UTC")),
             None => "run again when the limit has reset".to_owned(),
         };
         let (what, hint) = match self.kind {
-            FaultKind::BadKey => (
+            FaultKind::BadKey if variable == "CLAUDE_CODE_OAUTH_TOKEN" => (
                 "refused the key",
-                format!("check {variable}; `claude setup-token` makes a new subscription token"),
+                format!("check {variable}; `claude setup-token` makes a new one"),
             ),
+            FaultKind::BadKey => ("refused the key", format!("check {variable}")),
             FaultKind::Forbidden => {
                 ("denied access", format!("check what the account behind {variable} may use"))
             }
@@ -52,22 +82,23 @@ impl Fault {
             FaultKind::UsageLimit { resets } => ("reports a spent usage limit", when(resets)),
             FaultKind::RateLimit { resets } => ("is limiting our rate", when(resets)),
             FaultKind::NotFound => {
-                ("has no such model", "check the agent's `model`, and ANTHROPIC_BASE_URL".into())
+                ("has no such model", format!("check the agent's `model`, and {address}"))
             }
             FaultKind::Rejected => (
                 "rejected the request",
-                "check the agent's `model` and `extra_args`, and ANTHROPIC_BASE_URL".into(),
+                format!("check the agent's `model` and `extra_args`, and {address}"),
             ),
             FaultKind::Unavailable => ("is failing", "run again in a while".into()),
             FaultKind::Unreachable => (
                 "cannot be reached",
-                "check the host's network, ANTHROPIC_BASE_URL and HTTPS_PROXY".into(),
+                format!("check the host's network, {address} and HTTPS_PROXY"),
             ),
         };
         let kind = match self.kind {
             FaultKind::UsageLimit { .. } | FaultKind::RateLimit { .. } => ErrorKind::Limit,
             _ => ErrorKind::Unusable,
         };
-        Error::new(kind, format!("the model provider {what}: {}", self.detail)).hint(hint)
+        let error = Error::new(kind, format!("the model provider {what}: {}", self.detail));
+        Error { outage: self.kind.outage(), ..error.hint(hint) }
     }
 }

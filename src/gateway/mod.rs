@@ -1,12 +1,15 @@
 //! A sandbox's only way out.
 
 mod allow;
-mod anthropic;
+mod api;
 mod environment;
 mod fault;
 mod message;
+mod meter;
 mod model_route;
+mod provider;
 mod proxy;
+mod traffic;
 mod upstream;
 
 use std::collections::BTreeSet;
@@ -16,12 +19,13 @@ use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
 
 use self::allow::AllowList;
-pub use self::anthropic::Anthropic;
 pub use self::environment::{Environment, secrets};
 pub use self::fault::{Fault, FaultKind};
+pub use self::meter::{Account, Meter, Served};
 use self::model_route::ModelRoute;
-pub use self::model_route::Traffic;
+pub use self::provider::{Provider, Vendor};
 use self::proxy::Proxy;
+pub use self::traffic::Traffic;
 use self::upstream::Dialer;
 use crate::model::{Events, Result};
 
@@ -67,20 +71,26 @@ impl Gateway {
         Arc::new(Proxy::new(self.clone(), events.clone(), None))
     }
 
-    /// The host's Anthropic key and address, or why there is none to use.
-    pub fn anthropic(&self) -> Result<Anthropic> {
-        Anthropic::from_environment(&self.0.environment)
+    /// The host's key and address for `vendor`, or why there is none to use.
+    pub fn provider(&self, vendor: Vendor) -> Result<Provider> {
+        Provider::from_environment(vendor, &self.0.environment)
     }
 
-    /// The same proxy plus the model, for one agent turn. A fault that no retry can mend cancels
-    /// `give_up`.
+    /// A provider's web tools can reach any host, so only `*` allows them.
+    pub fn allows_web_tools(&self) -> bool {
+        self.0.allow.allows_whole_web()
+    }
+
+    /// The same proxy plus the model, for one agent turn. A fault that the agent's own retries
+    /// won't mend cancels `give_up`.
     pub fn open_model(
         &self,
-        provider: &Anthropic,
+        provider: &Provider,
+        meter: &Meter,
         events: &Events,
         give_up: CancellationToken,
     ) -> ModelAccess {
-        let route = Arc::new(ModelRoute::new(provider.clone(), give_up));
+        let route = Arc::new(ModelRoute::new(provider.clone(), meter.clone(), give_up));
         let proxy = Arc::new(Proxy::new(self.clone(), events.clone(), Some(route.clone())));
         ModelAccess { proxy, route }
     }

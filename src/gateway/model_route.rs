@@ -1,47 +1,43 @@
-//! One turn's requests to the model: checked, given the real key, streamed back and watched.
+//! One turn's requests to the model: checked, given the real key, and streamed back.
 
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
-
-use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::{Frame, Incoming};
-use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue};
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response, StatusCode};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::anthropic::{self, Anthropic, error_response};
+use super::api::{self, Api, Call, Reading, error_response};
 use super::message::{Body, body};
-use super::{Fault, FaultKind, Gateway, lock};
-use crate::model::Events;
+use super::traffic::{Watch, Watched};
+use super::{Fault, FaultKind, Gateway, Meter, Provider, Traffic, Vendor};
+use crate::model::{Events, text};
 
-/// The API's own limit.
+/// The Messages API's own limit.
 const LARGEST_REQUEST: usize = 32 << 20;
 const LARGEST_ERROR: usize = 256 << 10;
-
-/// How the provider has treated one turn so far.
-#[derive(Clone, Debug, Default)]
-pub struct Traffic {
-    /// How many answers arrived whole.
-    pub answers: u32,
-    /// Whether the last request still lacks its answer, or the end of it.
-    pub waiting: bool,
-    /// What last went wrong, unless a whole answer has come since.
-    pub fault: Option<Fault>,
-}
+const LONGEST_MODEL_NAME: usize = 200;
 
 pub struct ModelRoute {
-    provider: Anthropic,
+    provider: Provider,
     placeholder: String,
-    traffic: Arc<Mutex<Traffic>>,
-    give_up: CancellationToken,
+    meter: Meter,
+    watch: Watch,
+}
+
+/// A request as it may go upstream.
+struct Admitted {
+    request: Request<Body>,
+    call: Call,
+    model: String,
+    asks_for_stream: bool,
 }
 
 impl ModelRoute {
-    pub fn new(provider: Anthropic, give_up: CancellationToken) -> Self {
+    pub fn new(provider: Provider, meter: Meter, give_up: CancellationToken) -> Self {
         let placeholder = format!("cloche-placeholder-{}", uuid::Uuid::new_v4().simple());
-        Self { provider, placeholder, traffic: Arc::default(), give_up }
+        let watch = Watch::new(give_up, provider.secrets.clone());
+        Self { provider, placeholder, meter, watch }
     }
 
     pub fn placeholder(&self) -> &str {
@@ -49,7 +45,7 @@ impl ModelRoute {
     }
 
     pub fn traffic(&self) -> Traffic {
-        lock(&self.traffic).clone()
+        self.watch.traffic()
     }
 
     pub async fn answer(
@@ -58,130 +54,99 @@ impl ModelRoute {
         gateway: &Gateway,
         events: &Events,
     ) -> Response<Body> {
-        // Agents do without a token count, so its fate says nothing of the turn.
-        let watch = Watch(anthropic::asks_model(request.uri()).then(|| self.traffic.clone()));
         match self.admit(request, gateway, events).await {
-            Ok(request) => self.forward(request, gateway, watch).await,
+            Ok(admitted) => self.forward(admitted, gateway).await,
             Err((status, why)) => error_response(status, &why),
         }
     }
 
-    /// The request as it may go upstream.
     async fn admit(
         &self,
         request: Request<Incoming>,
         gateway: &Gateway,
         events: &Events,
-    ) -> Result<Request<Body>, (StatusCode, String)> {
+    ) -> Result<Admitted, (StatusCode, String)> {
+        let bad = |why: String| (StatusCode::BAD_REQUEST, why);
         let (mut head, content) = request.into_parts();
-        head.uri = (self.provider.path_for(&head.method, &head.uri))
-            .ok_or((StatusCode::NOT_FOUND, "only the Messages API is served".into()))?;
+        let (call, uri) = (self.provider.route(&head.method, &head.uri))
+            .ok_or((StatusCode::NOT_FOUND, "only requests to the model are served".into()))?;
+        head.uri = uri;
         if !self.provider.swap_key(&mut head.headers, &self.placeholder) {
             return Err((StatusCode::UNAUTHORIZED, "that is not this step's key".into()));
         }
-        let content = (Limited::new(content, LARGEST_REQUEST).collect().await)
+        let mut content = (Limited::new(content, LARGEST_REQUEST).collect().await)
             .map_err(|cause| (StatusCode::PAYLOAD_TOO_LARGE, cause.to_string()))?
             .to_bytes();
-        let parsed = serde_json::from_slice(&content)
-            .map_err(|cause| (StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}")))?;
-        if let Some(what) = anthropic::remote_access(&parsed) {
-            let why = format!("blocked {what}, by which the provider would reach other hosts");
+        let mut parsed: Value = serde_json::from_slice(&content)
+            .map_err(|cause| bad(format!("the body is not JSON: {cause}")))?;
+        if let Some(what) =
+            api::remote_access(call, &parsed).filter(|_| !gateway.allows_web_tools())
+        {
+            let why = format!(
+                "blocked {what}, by which the provider would reach other hosts; to allow it, add \
+                 `*` to `sandbox.network_allow`"
+            );
             gateway.warn_once(events, &format!("the gateway {why}"));
-            return Err((StatusCode::BAD_REQUEST, why));
+            return Err(bad(why));
+        }
+        if parsed["background"] == true {
+            return Err(bad("an answer made in the background could not be metered".into()));
+        }
+        let model = text::one_line(parsed["model"].as_str().unwrap_or(""), LONGEST_MODEL_NAME);
+        if call != Call::Count {
+            self.meter.admit(&model).map_err(bad)?;
+        }
+        let asks_for_stream = parsed["stream"] == true;
+        // Mistral always reports a stream's tokens; OpenAI does so only when asked.
+        if (call, self.provider.vendor) == (Call::Answer(Api::Chat), Vendor::OpenAi)
+            && asks_for_stream
+            && parsed["stream_options"]["include_usage"] != true
+        {
+            let options = &mut parsed["stream_options"];
+            if !options.is_object() {
+                *options = json!({});
+            }
+            options["include_usage"] = true.into();
+            content = parsed.to_string().into();
+            head.headers.insert(CONTENT_LENGTH, content.len().into());
         }
         // Answers are read on their way back.
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        Ok(Request::from_parts(head, body(content)))
+        let request = Request::from_parts(head, body(content));
+        Ok(Admitted { request, call, model, asks_for_stream })
     }
 
-    async fn forward(
-        &self,
-        request: Request<Body>,
-        gateway: &Gateway,
-        watch: Watch,
-    ) -> Response<Body> {
+    async fn forward(&self, admitted: Admitted, gateway: &Gateway) -> Response<Body> {
+        let Admitted { request, call, model, asks_for_stream } = admitted;
         let (dialer, target) = (&gateway.0.dialer, &self.provider.target);
-        watch.asked();
+        // Agents do without a token count, so its fate says nothing of the turn.
+        let watch = (call != Call::Count).then(|| self.watch.clone());
+        let fail = |fault| watch.as_ref().map(|watch| watch.ended(Err(fault)));
+        watch.as_ref().inspect(|watch| watch.asked());
         let sending = async { dialer.send(target, &dialer.way_to(target).await?, request).await };
         let (mut head, answer) = match sending.await {
             Ok(response) => response.into_parts(),
             Err(cause) => {
                 let detail = format!("{target}: {cause}");
                 let response = error_response(StatusCode::BAD_GATEWAY, &detail);
-                watch.failed(Fault { kind: FaultKind::Unreachable, detail });
+                fail(Fault { kind: FaultKind::Unreachable, detail });
                 return response;
             }
         };
         if head.status.is_success() {
-            return Response::from_parts(head, Watched { answer, watch }.boxed());
+            let Call::Answer(api) = call else { return Response::from_parts(head, answer.boxed()) };
+            let kind = head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+            let reading =
+                Reading::new(api, kind.map_or(asks_for_stream, |it| it.contains("event-stream")));
+            let watched = Watched { answer, reading, model, meter: self.meter.clone(), watch };
+            return Response::from_parts(head, watched.boxed());
         }
         let complaint = Limited::new(answer, LARGEST_ERROR).collect().await.unwrap_or_default();
         let complaint = String::from_utf8_lossy(&complaint.to_bytes()).into_owned();
         // Some servers quote the key that they refuse.
         let complaint = self.provider.secrets.redact(&complaint).into_owned();
-        let fault = anthropic::classify(head.status, &head.headers, &complaint);
-        let is_hopeless = watch.0.is_some() && fault.kind == FaultKind::BadKey;
-        watch.failed(fault);
-        if is_hopeless {
-            self.give_up.cancel();
-        }
+        fail(api::classify(head.status, &head.headers, &complaint));
         head.headers.remove(CONTENT_LENGTH);
         Response::from_parts(head, body(complaint))
-    }
-}
-
-/// Records how one request went, if it is one that counts.
-struct Watch(Option<Arc<Mutex<Traffic>>>);
-
-impl Watch {
-    fn asked(&self) {
-        self.update(|traffic| traffic.waiting = true);
-    }
-
-    fn answered(&mut self) {
-        self.update(|traffic| {
-            *traffic = Traffic { answers: traffic.answers + 1, waiting: false, fault: None };
-        });
-        self.0 = None;
-    }
-
-    fn failed(&self, fault: Fault) {
-        self.update(|traffic| (traffic.waiting, traffic.fault) = (false, Some(fault)));
-    }
-
-    fn update(&self, change: impl FnOnce(&mut Traffic)) {
-        let Some(traffic) = &self.0 else { return };
-        let mut traffic = lock(traffic);
-        // A refused key ends the turn, and must still be the reason when it has ended.
-        if traffic.fault.as_ref().is_none_or(|fault| fault.kind != FaultKind::BadKey) {
-            change(&mut traffic);
-        }
-    }
-}
-
-/// An answer on its way to the agent.
-struct Watched {
-    answer: Incoming,
-    watch: Watch,
-}
-
-impl hyper::body::Body for Watched {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        let frame = ready!(Pin::new(&mut self.answer).poll_frame(context));
-        match &frame {
-            Some(Err(cause)) => {
-                let detail = format!("its answer was cut off ({cause})");
-                self.watch.failed(Fault { kind: FaultKind::Unavailable, detail });
-            }
-            Some(Ok(_)) if !self.answer.is_end_stream() => {}
-            _ => self.watch.answered(),
-        }
-        Poll::Ready(frame)
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+use jiff::Timestamp;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Whose problem it is. The command line turns this into the exit code.
@@ -19,17 +21,26 @@ pub enum ErrorKind {
     Interrupted,
 }
 
+/// A fault of the model provider that time, or another provider, can mend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outage {
+    /// A rate or usage limit, and when it resets.
+    Limited(Option<Timestamp>),
+    Down,
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
     pub hints: Vec<String>,
+    pub outage: Option<Outage>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), hints: Vec::new() }
+        Self { kind, message: message.to_string(), hints: Vec::new(), outage: None }
     }
 
     pub fn usage(message: impl Display) -> Self {

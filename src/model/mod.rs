@@ -7,10 +7,12 @@ mod outcome;
 mod secrets;
 mod task;
 pub mod text;
+mod usage;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Outage, Result};
 pub use event::{Event, Events, Level, Record};
 pub use id::{RunId, TaskId};
 pub use outcome::{Decision, Outcome, RunState, Status, Verdict};
 pub use secrets::{Redactor, Secrets};
 pub use task::{Comment, Dependency, Task};
+pub use usage::Tokens;

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use cloche::gateway::{Egress, FaultKind, Gateway, ModelAccess};
-use cloche::model::{ErrorKind, Event, Events, Level};
+use cloche::gateway::{Account, Egress, FaultKind, Gateway, Meter, ModelAccess, Served, Vendor};
+use cloche::model::{ErrorKind, Event, Events, Level, Tokens};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -86,7 +86,33 @@ fn gateway(allow: &[String], env: &[(&str, String)]) -> Gateway {
 }
 
 fn open_model(gateway: &Gateway) -> ModelAccess {
-    gateway.open_model(&gateway.anthropic().unwrap(), &Events::ignored(), CancellationToken::new())
+    open_to(gateway, Vendor::Anthropic, &Meter::default())
+}
+
+fn open_to(gateway: &Gateway, vendor: Vendor, meter: &Meter) -> ModelAccess {
+    let provider = gateway.provider(vendor).unwrap();
+    gateway.open_model(&provider, meter, &Events::ignored(), CancellationToken::new())
+}
+
+/// Each API, by its vendor and path.
+const APIS: [(Vendor, &str); 4] = [
+    (Vendor::Anthropic, "/v1/messages"),
+    (Vendor::OpenAi, "/v1/responses"),
+    (Vendor::OpenAi, "/v1/chat/completions"),
+    (Vendor::Mistral, "/v1/chat/completions"),
+];
+
+#[derive(Default)]
+struct Tally(Mutex<Tokens>);
+
+impl Account for Tally {
+    fn admit(&self, model: &str) -> Result<(), String> {
+        if model == "dear" { Err("too dear".into()) } else { Ok(()) }
+    }
+
+    fn charge(&self, _: &str, served: Served) {
+        *self.0.lock().unwrap() += served.tokens;
+    }
 }
 
 async fn send(egress: &Arc<dyn Egress>, request: &str) -> DuplexStream {
@@ -137,8 +163,11 @@ fn post(path: &str, key: &str, body: &Value) -> String {
 }
 
 async fn ask(access: &ModelAccess, body: &Value) -> String {
-    let request = post("/v1/messages?beta=true", access.placeholder(), body);
-    rest(send(&access.egress(), &request).await).await
+    ask_at(access, "/v1/messages?beta=true", body).await
+}
+
+async fn ask_at(access: &ModelAccess, path: &str, body: &Value) -> String {
+    rest(send(&access.egress(), &post(path, access.placeholder(), body)).await).await
 }
 
 fn status(response: &str) -> &str {
@@ -281,20 +310,65 @@ async fn each_provider_fault_is_recorded_until_an_answer_comes() {
             Some("sound") => Answer::text("Hello."),
             _ => Answer::Fault(fault),
         });
-        let access = open_model(&gateway(&[], &model.env()));
-        ask(&access, &json!({})).await;
-        assert_eq!(access.traffic().fault.map(|it| it.kind), Some(kind), "{fault:?}");
-        ask(&access, &json!({"model": "sound", "stream": true})).await;
-        assert_eq!(access.traffic().fault, None);
+        for (vendor, path) in APIS {
+            let access = open_to(&gateway(&[], &model.env()), vendor, &Meter::default());
+            ask_at(&access, path, &json!({})).await;
+            assert_eq!(access.traffic().fault.map(|it| it.kind), Some(kind), "{fault:?} {path}");
+            ask_at(&access, path, &json!({"model": "sound", "stream": true})).await;
+            let is_lasting = matches!(fault, Fault::NoCredit | Fault::UsageLimit);
+            let traffic = access.traffic();
+            assert_eq!((traffic.gave_up, traffic.fault.is_some()), (is_lasting, is_lasting));
+        }
     }
+}
+
+#[tokio::test]
+async fn every_api_is_metered_streamed_or_not_and_a_refused_request_is_not_sent() {
+    for (vendor, path) in APIS {
+        let (model, tally) = (Model::start(|_| Answer::text("Hello.")), Arc::new(Tally::default()));
+        let access = open_to(&gateway(&[], &model.env()), vendor, &Meter::new(tally.clone()));
+        for stream in [true, false] {
+            assert!(ask_at(&access, path, &json!({"stream": stream})).await.contains("Hello."));
+        }
+        assert!(ask_at(&access, path, &json!({"model": "dear"})).await.contains("too dear"));
+        assert_eq!(status(&ask_at(&access, "/v1/files", &json!({})).await), "404");
+        assert_eq!(model.requests().iter().map(|it| &it.path).collect::<Vec<_>>(), [path; 2]);
+        assert_eq!(*tally.0.lock().unwrap(), model.served(), "{path}");
+        assert_eq!((model.served().output, access.traffic().answers), (100, 2));
+    }
+}
+
+#[tokio::test]
+async fn openai_style_web_tools_and_links_pass_only_when_every_host_is_allowed() {
+    let model = Model::start(|_| Answer::text("Hello."));
+    let open = |allow: &[String]| {
+        open_to(&gateway(allow, &model.env()), Vendor::OpenAi, &Meter::default())
+    };
+    let (closed, wide) = (open(&[]), open(&["*".into()]));
+    let nested =
+        json!({"type": "namespace", "tools": [{"type": "mcp", "server_url": model.url()}]});
+    for body in [
+        json!({"tools": [{"type": "function"}, {"type": "web_search"}]}),
+        json!({"input": [{"tools": [nested]}]}),
+        json!({"web_search_options": {}}),
+        json!({"input": [{"output": [{"type": "input_image", "image_url": model.url()}]}]}),
+        json!({"messages": [{"content": [{"image_url": {"url": model.url()}}]}]}),
+    ] {
+        assert_eq!(status(&ask_at(&closed, "/v1/responses", &body).await), "400", "{body}");
+        assert_eq!(status(&ask_at(&wide, "/v1/responses", &body).await), "200", "{body}");
+    }
+    let inline = json!({"input": [{"content": [{"image_url": "data:image/png;base64,AA=="}]}]});
+    assert_eq!(status(&ask_at(&closed, "/v1/responses", &inline).await), "200");
+    assert_eq!(status(&ask_at(&wide, "/v1/responses", &json!({"background": true})).await), "400");
 }
 
 #[tokio::test]
 async fn a_refused_key_ends_the_turn_and_is_not_quoted_back() {
     let model = Model::start(|_| Answer::Fault(Fault::BadKey));
     let (gateway, give_up) = (gateway(&[], &model.env()), CancellationToken::new());
+    let provider = gateway.provider(Vendor::Anthropic).unwrap();
     let access =
-        gateway.open_model(&gateway.anthropic().unwrap(), &Events::ignored(), give_up.clone());
+        gateway.open_model(&provider, &Meter::default(), &Events::ignored(), give_up.clone());
     let answer = ask(&access, &json!({})).await;
     assert!(give_up.is_cancelled());
     for told in [answer, access.traffic().fault.unwrap().detail] {
@@ -311,7 +385,7 @@ fn a_missing_or_mangled_key_or_address_is_explained_without_showing_it() {
         (vec![key.clone(), ("ANTHROPIC_BASE_URL", "localhost:80".into())], "ANTHROPIC_BASE_URL"),
         (vec![key, ("ANTHROPIC_BASE_URL", "http://me:made-up@localhost".into())], "a login"),
     ] {
-        let error = gateway(&[], &env).anthropic().err().unwrap();
+        let error = gateway(&[], &env).provider(Vendor::Anthropic).err().unwrap();
         let told = format!("{error:?}");
         assert_eq!(error.kind, ErrorKind::Unusable);
         assert!(told.contains(expected) && !told.contains("made-up"), "{told}");

@@ -11,23 +11,23 @@ use self::transcript::{Ending, Transcript};
 use super::narrator::Narrator;
 use super::{Agent, Context, Reply, Turn};
 use crate::config::AgentConfig;
-use crate::gateway::{Anthropic, Fault, FaultKind, Gateway, Traffic};
+use crate::gateway::{Fault, FaultKind, Gateway, Provider, Traffic, Vendor};
 use crate::model::{Error, Result, Secrets};
 use crate::sandbox::{Command, Exit, Mount, Session};
 
 pub struct Claude {
     program: Program,
     flags: Vec<String>,
-    provider: Anthropic,
+    provider: Provider,
     gateway: Gateway,
     secrets: Secrets,
 }
 
 impl Claude {
     pub async fn connect(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
-        let flags = flags(config);
+        let flags = flags(config, context.gateway);
         let program = Program::find(name, config, &flags, context).await?;
-        let provider = context.gateway.anthropic()?;
+        let provider = context.gateway.provider(Vendor::Anthropic)?;
         Ok(Self {
             program,
             flags,
@@ -45,10 +45,12 @@ impl Agent for Claude {
     }
 
     async fn run(&self, session: &mut Session, turn: Turn<'_>) -> Result<Reply> {
+        let meter = turn.meter();
         let mut limits = turn.limits;
         let interrupt = limits.cancel.clone();
         limits.cancel = interrupt.child_token();
-        let model = self.gateway.open_model(&self.provider, turn.events, limits.cancel.clone());
+        let model =
+            self.gateway.open_model(&self.provider, &meter, turn.events, limits.cancel.clone());
 
         let mut argv = [self.program.argv.as_slice(), &self.flags].concat();
         if has_fields(turn.schema) {
@@ -56,7 +58,7 @@ impl Agent for Claude {
         }
         let mut env = [turn.env, settings(session)].concat();
         env.extend([
-            ("ANTHROPIC_BASE_URL".into(), format!("http://127.0.0.1:{}", session.gateway_port())),
+            ("ANTHROPIC_BASE_URL".into(), self.provider.base_url(session.gateway_port())),
             (self.provider.variable().into(), model.placeholder().into()),
         ]);
         let egress = Some(model.egress());
@@ -68,7 +70,7 @@ impl Agent for Claude {
 
         if !interrupt.is_cancelled() {
             if let Some(fault) = provider_fault(exit, &ending, model.traffic()) {
-                return Err(fault.to_error(self.provider.variable()));
+                return Err(fault.to_error(&self.provider));
             }
             if !ending.started && matches!(exit, Exit::Code(_)) {
                 let said = ending.noise.line();
@@ -82,7 +84,7 @@ impl Agent for Claude {
     }
 }
 
-fn flags(config: &AgentConfig) -> Vec<String> {
+fn flags(config: &AgentConfig, gateway: &Gateway) -> Vec<String> {
     let mut flags = vec!["--print", "--output-format", "stream-json", "--verbose"];
     // Nobody is there to answer a permission prompt; the sandbox is what bounds the agent.
     if !config.extra_args.iter().any(|flag| flag.starts_with("--permission-mode")) {
@@ -92,8 +94,10 @@ fn flags(config: &AgentConfig) -> Vec<String> {
         flags.extend(["--model", model]);
     }
     flags.extend(config.extra_args.iter().map(String::as_str));
-    // Both need the provider's own network, so the model would only waste turns on them.
-    flags.push("--disallowedTools=WebSearch,WebFetch");
+    // The gateway would refuse both, so the model would only waste turns on them.
+    if !gateway.allows_web_tools() {
+        flags.push("--disallowedTools=WebSearch,WebFetch");
+    }
     flags.into_iter().map(String::from).collect()
 }
 
@@ -117,6 +121,9 @@ fn has_fields(schema: &Value) -> bool {
 
 /// The fault, if it was the provider that kept the turn from finishing.
 fn provider_fault(exit: Exit, ending: &Ending, traffic: Traffic) -> Option<Fault> {
+    if traffic.gave_up {
+        return traffic.fault;
+    }
     let Some(result) = &ending.result else {
         let is_stalled = exit == Exit::Idle || (exit == Exit::TimedOut && traffic.answers == 0);
         let stall = Fault { kind: FaultKind::Unavailable, detail: "it stopped answering".into() };

@@ -1,4 +1,4 @@
-//! A scripted Anthropic server on loopback, which the real Claude Code accepts as its model.
+//! A scripted server on loopback, which the real Claude Code, Codex and Vibe accept as their model.
 //!
 //! ```ignore
 //! let model = Model::start(|asked| {
@@ -12,19 +12,31 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use cloche::model::Tokens;
 use serde_json::{Value, json};
+
+use super::model_wire::{respond, send_json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Messages,
+    Responses,
+    Chat,
+}
 
 /// What the model does with one request.
 #[derive(Clone, Debug)]
 pub enum Answer {
     /// Calls the named tool with this input.
     Tool(&'static str, Value),
-    /// Gives the structured output, which ends the turn.
+    /// Runs a command with whichever shell tool the agent offers.
+    Shell(String),
+    /// Gives the structured output, which ends the turn. OpenAI-style APIs give it as text.
     Output(Value),
     Text(String),
     Fault(Fault),
@@ -32,7 +44,7 @@ pub enum Answer {
 
 impl Answer {
     pub fn bash(command: &str) -> Self {
-        Self::Tool("Bash", json!({"command": command}))
+        Self::Shell(command.to_owned())
     }
 
     pub fn text(text: &str) -> Self {
@@ -46,6 +58,8 @@ pub enum Fault {
     NoCredit,
     /// A subscription's limit, which resets at [`LIMIT_RESETS`].
     UsageLimit,
+    /// The same, resetting after this many seconds.
+    BriefUsageLimit(u32),
     /// A 429, with its `retry-after`.
     RateLimit(u32),
     NoSuchModel,
@@ -56,6 +70,8 @@ pub enum Fault {
     Cut,
     /// Begins an answer, then says nothing until the client hangs up.
     Stall,
+    /// Says nothing at all until the client hangs up.
+    Hang,
 }
 
 /// 2100-01-01, in seconds since the epoch.
@@ -88,26 +104,62 @@ impl Request {
         Ok(Self { method, path, headers, body: serde_json::from_slice(&body).unwrap_or_default() })
     }
 
-    /// The text of the first user message, which holds the step's prompt.
+    pub fn api(&self) -> Api {
+        match self.path.split('?').next().unwrap().rsplit('/').next().unwrap() {
+            "responses" => Api::Responses,
+            "completions" => Api::Chat,
+            _ => Api::Messages,
+        }
+    }
+
+    fn conversation(&self) -> impl Iterator<Item = &Value> {
+        items(&self.body["messages"]).chain(items(&self.body["input"]))
+    }
+
+    /// The text of each user message. Some agents begin with one of their own.
+    pub fn prompts(&self) -> Vec<String> {
+        let texts =
+            self.conversation().filter(|it| it["role"] == "user").map(|it| text_of(&it["content"]));
+        texts.filter(|text| !text.is_empty()).collect()
+    }
+
+    /// What the user said before the model's first answer, which holds the step's prompt.
     pub fn prompt(&self) -> String {
-        let first = items(&self.body["messages"]).find(|message| message["role"] == "user");
-        first.map(|message| text_of(&message["content"])).unwrap_or_default()
+        let is_answer = |it: &Value| it["role"] == "assistant" || it["call_id"].is_string();
+        let opening = self.conversation().take_while(|it| !is_answer(it));
+        let texts = opening.filter(|it| it["role"] == "user").map(|it| text_of(&it["content"]));
+        texts.collect::<Vec<_>>().join("\n")
     }
 
     /// What each tool call so far gave back.
     pub fn tool_results(&self) -> Vec<String> {
-        let blocks = items(&self.body["messages"]).flat_map(|message| items(&message["content"]));
-        blocks.filter(|it| it["type"] == "tool_result").map(|it| text_of(&it["content"])).collect()
+        let parts =
+            self.conversation().flat_map(|it| [it].into_iter().chain(items(&it["content"])));
+        let results = parts.filter_map(|part| match part["type"].as_str() {
+            Some("tool_result") => Some(&part["content"]),
+            Some(kind) if kind.ends_with("_call_output") => Some(&part["output"]),
+            _ => (part["role"] == "tool").then(|| &part["content"]),
+        });
+        results.map(text_of).collect()
+    }
+
+    /// The tools on offer, wherever this API lists them.
+    pub fn tools(&self) -> impl Iterator<Item = &Value> {
+        let listed = [&self.body].into_iter().chain(items(&self.body["input"]));
+        let listed = listed.flat_map(|holder| items(&holder["tools"]));
+        let nested = listed.flat_map(|tool| [tool].into_iter().chain(items(&tool["tools"])));
+        nested.map(|tool| tool.get("function").unwrap_or(tool))
     }
 
     pub fn tool(&self, name: &str) -> Option<&Value> {
-        items(&self.body["tools"]).find(|tool| tool["name"] == name)
+        self.tools().find(|tool| tool["name"] == name)
     }
 
     /// Whether the step's output may have this field, which tells the steps of a workflow apart.
+    /// Chat Completions carries no schema: there, look at the prompt.
     pub fn wants(&self, field: &str) -> bool {
         let schema = self.tool("StructuredOutput").map(|tool| &tool["input_schema"]);
-        schema.is_some_and(|schema| schema["properties"].get(field).is_some())
+        schema.unwrap_or(&self.body["text"]["format"]["schema"])["properties"].get(field).is_some()
     }
 
     /// The first of `answers` that this conversation has not had yet, or a closing remark.
@@ -159,6 +211,7 @@ pub struct Model {
     server: Server,
     key: String,
     requests: Arc<Mutex<Vec<Request>>>,
+    served: Arc<Mutex<Tokens>>,
 }
 
 impl Model {
@@ -166,21 +219,22 @@ impl Model {
     pub fn start(script: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
         let key = format!("made-up-key-{}", uuid::Uuid::new_v4().simple());
         let requests = Arc::<Mutex<Vec<_>>>::default();
-        let (own_key, seen) = (key.clone(), requests.clone());
+        let served = Arc::<Mutex<Tokens>>::default();
+        let (own_key, seen, tally) = (key.clone(), requests.clone(), served.clone());
         let server = Server::start(move |mut stream| {
             let request = Request::read(&mut BufReader::new(&stream))?;
             seen.lock().unwrap().push(request.clone());
             let has =
                 |name: &str, value: &str| request.headers.get(name).is_some_and(|it| it == value);
             if !has("x-api-key", &own_key) && !has("authorization", &format!("Bearer {own_key}")) {
-                return respond(&mut stream, &request, &Answer::Fault(Fault::BadKey));
+                return respond(&mut stream, &request, &Answer::Fault(Fault::BadKey), &tally);
             }
             if request.path.contains("/count_tokens") {
                 return send_json(&mut stream, 200, "", &json!({"input_tokens": 1000}));
             }
-            respond(&mut stream, &request, &script(&request))
+            respond(&mut stream, &request, &script(&request), &tally)
         });
-        Self { server, key, requests }
+        Self { server, key, requests, served }
     }
 
     pub fn url(&self) -> String {
@@ -192,107 +246,26 @@ impl Model {
         &self.key
     }
 
-    /// The variables that point cloche at this model.
-    pub fn env(&self) -> [(&'static str, String); 2] {
-        [("ANTHROPIC_BASE_URL", self.url()), ("ANTHROPIC_API_KEY", self.key.clone())]
+    /// The variables that point cloche at this model, as every vendor.
+    pub fn env(&self) -> [(&'static str, String); 6] {
+        let versioned = format!("{}/v1", self.url());
+        [
+            ("ANTHROPIC_BASE_URL", self.url()),
+            ("ANTHROPIC_API_KEY", self.key.clone()),
+            ("OPENAI_BASE_URL", versioned.clone()),
+            ("OPENAI_API_KEY", self.key.clone()),
+            ("MISTRAL_BASE_URL", versioned),
+            ("MISTRAL_API_KEY", self.key.clone()),
+        ]
+    }
+
+    /// All the tokens that it has reported.
+    pub fn served(&self) -> Tokens {
+        *self.served.lock().unwrap()
     }
 
     /// Every request so far, refused ones included.
     pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
     }
-}
-
-fn respond(stream: &mut TcpStream, request: &Request, answer: &Answer) -> io::Result<()> {
-    let id = uuid::Uuid::new_v4().simple();
-    let call = |name: &str, input: &Value| json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": input});
-    let block = match answer {
-        Answer::Tool(name, input) => call(name, input),
-        Answer::Output(output) => call("StructuredOutput", output),
-        Answer::Text(text) => json!({"type": "text", "text": text}),
-        Answer::Fault(fault) => match refusal(*fault, request) {
-            Some((status, headers, error)) => return send_json(stream, status, &headers, &error),
-            None => json!({"type": "text", "text": "This answer never ends"}),
-        },
-    };
-    let message = json!({
-        "id": format!("msg_{id}"), "type": "message", "role": "assistant",
-        "model": request.body["model"], "content": [block],
-        "stop_reason": if block["type"] == "text" { "end_turn" } else { "tool_use" },
-        "usage": {"input_tokens": 1000, "output_tokens": 50},
-    });
-    let is_broken = matches!(answer, Answer::Fault(_));
-    if request.body["stream"] != true && !is_broken {
-        return send_json(stream, 200, "", &message);
-    }
-    let head = "content-type: text/event-stream\r\ntransfer-encoding: chunked\r\nconnection: close";
-    write!(stream, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n")?;
-    for event in events(message).iter().take(if is_broken { 3 } else { usize::MAX }) {
-        let chunk = format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
-        stream.write_all(format!("{:x}\r\n{chunk}\r\n", chunk.len()).as_bytes())?;
-    }
-    match answer {
-        Answer::Fault(Fault::Stall) => stream.read(&mut [0]).map(drop),
-        Answer::Fault(_) => Ok(()),
-        _ => stream.write_all(b"0\r\n\r\n"),
-    }
-}
-
-/// A message of one block, as the events that stream it.
-fn events(mut message: Value) -> [Value; 6] {
-    let mut block = message["content"].as_array_mut().unwrap().remove(0);
-    let delta = if block["type"] == "text" {
-        json!({"type": "text_delta", "text": std::mem::replace(&mut block["text"], json!(""))})
-    } else {
-        let input = std::mem::replace(&mut block["input"], json!({}));
-        json!({"type": "input_json_delta", "partial_json": input.to_string()})
-    };
-    let end = json!({"stop_reason": message["stop_reason"].take()});
-    let output_tokens = std::mem::replace(&mut message["usage"]["output_tokens"], json!(1));
-    [
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": end, "usage": {"output_tokens": output_tokens}}),
-        json!({"type": "message_stop"}),
-    ]
-}
-
-/// The status, extra headers and body of a fault that is an HTTP error.
-fn refusal(fault: Fault, request: &Request) -> Option<(u16, String, Value)> {
-    // Quoting the key, as some servers do, lets tests see that it is never passed on.
-    let bad_key = format!("invalid x-api-key {:?}", request.headers.get("x-api-key"));
-    let (status, kind, message) = match fault {
-        Fault::BadKey => (401, "authentication_error", bad_key.as_str()),
-        Fault::NoCredit => (400, "invalid_request_error", "Your credit balance is too low"),
-        Fault::UsageLimit | Fault::RateLimit(_) => (429, "rate_limit_error", "Rate limited"),
-        Fault::NoSuchModel => (404, "not_found_error", "model: unknown"),
-        Fault::PromptTooLong => {
-            (400, "invalid_request_error", "prompt is too long: 300000 tokens > 200000 maximum")
-        }
-        Fault::ServerError => (500, "api_error", "Internal server error"),
-        Fault::Overloaded => (529, "overloaded_error", "Overloaded"),
-        Fault::Cut | Fault::Stall => return None,
-    };
-    let limit = "anthropic-ratelimit-unified";
-    let headers = match fault {
-        Fault::RateLimit(seconds) => format!("retry-after: {seconds}\r\n"),
-        Fault::UsageLimit => format!(
-            "retry-after: 3600\r\n{limit}-status: rejected\r\n{limit}-reset: {LIMIT_RESETS}\r\n\
-             {limit}-representative-claim: five_hour\r\n"
-        ),
-        _ => String::new(),
-    };
-    Some((status, headers, json!({"type": "error", "error": {"type": kind, "message": message}})))
-}
-
-fn send_json(stream: &mut TcpStream, status: u16, headers: &str, body: &Value) -> io::Result<()> {
-    let body = body.to_string();
-    let response = format!(
-        "HTTP/1.1 {status} Scripted\r\ncontent-type: application/json\r\nconnection: close\r\n\
-         {headers}content-length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    stream.write_all(response.as_bytes())
 }

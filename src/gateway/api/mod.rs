@@ -1,0 +1,32 @@
+//! What the gateway knows of the models' APIs.
+
+mod errors;
+mod reading;
+mod remote;
+
+use serde_json::Value;
+
+pub use self::errors::{classify, error_response};
+pub use self::reading::{Reading, Verdict};
+pub use self::remote::remote_access;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// Anthropic's.
+    Messages,
+    /// OpenAI's newer one.
+    Responses,
+    /// OpenAI's Chat Completions, which most other providers speak too.
+    Chat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Answer(Api),
+    /// Anthropic's token count, which is free and which agents do without.
+    Count,
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}

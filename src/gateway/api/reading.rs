@@ -1,0 +1,185 @@
+//! Reading an answer as it passes: the tokens that it reports, and how it ends.
+
+use serde_json::Value;
+
+use super::errors::classify_within;
+use super::{Api, items};
+use crate::gateway::{Fault, FaultKind, Served};
+use crate::model::Tokens;
+
+/// Far more than a model can write in one answer.
+const LONGEST_EVENT: usize = 16 << 20;
+
+/// How an answer ended.
+pub type Verdict = Result<(), Fault>;
+
+pub struct Reading {
+    api: Api,
+    /// Server-sent events, rather than one JSON document.
+    is_stream: bool,
+    held: Vec<u8>,
+    /// Providers report running totals.
+    reported: Served,
+    charged: Served,
+    has_finish_reason: bool,
+    verdict: Option<Verdict>,
+}
+
+impl Reading {
+    pub fn new(api: Api, is_stream: bool) -> Self {
+        Self {
+            api,
+            is_stream,
+            held: Vec::new(),
+            reported: Served::default(),
+            charged: Served::default(),
+            has_finish_reason: false,
+            verdict: None,
+        }
+    }
+
+    pub fn push(&mut self, mut chunk: &[u8]) {
+        while let Some(end) = memchr::memchr(b'\n', chunk).filter(|_| self.is_stream) {
+            self.hold(&chunk[..end]);
+            self.read_held();
+            chunk = &chunk[end + 1..];
+        }
+        self.hold(chunk);
+    }
+
+    /// No more will come.
+    pub fn finish(&mut self) {
+        self.read_held();
+        let is_whole = !self.is_stream || self.has_finish_reason;
+        self.verdict.get_or_insert_with(|| {
+            let detail = "its answer stopped short".to_owned();
+            if is_whole { Ok(()) } else { Err(Fault { kind: FaultKind::Unavailable, detail }) }
+        });
+    }
+
+    /// What has been reported since the last call.
+    pub fn take_served(&mut self) -> Served {
+        let (now, before) = (self.reported, std::mem::replace(&mut self.charged, self.reported));
+        Served {
+            tokens: now.tokens.zip(before.tokens, u64::saturating_sub),
+            hour_cache_write: now.hour_cache_write.saturating_sub(before.hour_cache_write),
+        }
+    }
+
+    /// Known from the last event on, since agents may hang up before the stream's end.
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.verdict.as_ref()
+    }
+
+    fn hold(&mut self, part: &[u8]) {
+        if self.held.len() <= LONGEST_EVENT {
+            self.held.extend_from_slice(part);
+        }
+    }
+
+    fn read_held(&mut self) {
+        let held = std::mem::take(&mut self.held);
+        let data = if self.is_stream { held.strip_prefix(b"data:") } else { Some(&*held) };
+        match data.map(<[u8]>::trim_ascii) {
+            Some(b"[DONE]") => _ = self.verdict.get_or_insert(Ok(())),
+            Some(data) => self.read(&serde_json::from_slice(data).unwrap_or_default()),
+            None => {}
+        }
+    }
+
+    fn read(&mut self, event: &Value) {
+        for holder in [event, &event["message"], &event["response"]] {
+            let served = served(self.api, &holder["usage"]);
+            let reported = &mut self.reported;
+            reported.tokens = reported.tokens.zip(served.tokens, u64::max);
+            reported.hour_cache_write = reported.hour_cache_write.max(served.hour_cache_write);
+        }
+        self.has_finish_reason |=
+            items(&event["choices"]).any(|it| it["finish_reason"].is_string());
+        let verdict = match event["type"].as_str() {
+            _ if event["error"].is_object() => Err(classify_within(&event["error"])),
+            Some("error") => Err(classify_within(event)),
+            Some("response.failed") => Err(classify_within(&event["response"]["error"])),
+            Some("message_stop" | "response.completed" | "response.incomplete") => Ok(()),
+            _ => return,
+        };
+        self.verdict.get_or_insert(verdict);
+    }
+}
+
+fn served(api: Api, usage: &Value) -> Served {
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let (input, details, output) = match api {
+        Api::Messages => {
+            let tokens = Tokens {
+                input: count(&usage["input_tokens"]),
+                output: count(&usage["output_tokens"]),
+                cache_read: count(&usage["cache_read_input_tokens"]),
+                cache_write: count(&usage["cache_creation_input_tokens"]),
+            };
+            let hour_cache_write = count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]);
+            return Served { tokens, hour_cache_write };
+        }
+        Api::Responses => ("input_tokens", "input_tokens_details", "output_tokens"),
+        Api::Chat => ("prompt_tokens", "prompt_tokens_details", "completion_tokens"),
+    };
+    // These APIs count cached tokens among the input.
+    let cache_read = count(&usage[details]["cached_tokens"]);
+    let cache_write = count(&usage[details]["cache_write_tokens"]);
+    let input = count(&usage[input]).saturating_sub(cache_read).saturating_sub(cache_write);
+    let tokens = Tokens { input, output: count(&usage[output]), cache_read, cache_write };
+    Served { tokens, hour_cache_write: 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_totals_are_charged_once_under_any_chunking() {
+        let stream = concat!(
+            "event: message_start\r\n",
+            r#"data: {"message":{"usage":{"input_tokens":7,"output_tokens":1,"#,
+            r#""cache_creation_input_tokens":3,"cache_creation":{"ephemeral_1h_input_tokens":2}}}}"#,
+            "\r\n\r\n",
+            r#"data: {"delta":{"text":"data: {\"usage\":{\"input_tokens\":99}}"}}"#,
+            "\n\n",
+            r#"data:{"type":"message_delta","usage":{"input_tokens":7,"output_tokens":5}}"#,
+            "\n\n",
+            r#"data: {"type":"message_stop"}"#,
+            "\n",
+        );
+        for size in 1..=stream.len() {
+            let (mut reading, mut tokens, mut hour) =
+                (Reading::new(Api::Messages, true), Tokens::default(), 0);
+            for chunk in stream.as_bytes().chunks(size) {
+                reading.push(chunk);
+                let served = reading.take_served();
+                tokens += served.tokens;
+                hour += served.hour_cache_write;
+            }
+            assert_eq!(
+                (tokens, hour),
+                (Tokens { input: 7, output: 5, cache_read: 0, cache_write: 3 }, 2)
+            );
+            assert_eq!(reading.verdict(), Some(&Ok(())));
+        }
+    }
+
+    #[test]
+    fn a_stream_that_ends_early_or_in_an_error_is_a_fault() {
+        for (stream, kind) in [
+            (r#"data: {"type":"response.created"}"#, FaultKind::Unavailable),
+            (
+                r#"data: {"type":"error","error":{"type":"overloaded_error"}}"#,
+                FaultKind::Unavailable,
+            ),
+            (r#"data: {"type":"error","code":"insufficient_quota"}"#, FaultKind::NoCredit),
+        ] {
+            let mut reading = Reading::new(Api::Responses, true);
+            reading.push(stream.as_bytes());
+            reading.finish();
+            assert_eq!(reading.verdict().unwrap().as_ref().unwrap_err().kind, kind, "{stream}");
+        }
+    }
+}

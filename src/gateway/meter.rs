@@ -1,0 +1,42 @@
+//! Where the gateway reports what a step takes from the model.
+
+use std::sync::Arc;
+
+use crate::model::Tokens;
+
+/// Tokens that the provider has just reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Served {
+    pub tokens: Tokens,
+    /// The part of the cache writes that is kept for an hour, which costs more.
+    pub hour_cache_write: u64,
+}
+
+/// Whoever pays for a step.
+pub trait Account: Send + Sync {
+    /// Whether a request for `model` may go out, or why not.
+    fn admit(&self, model: &str) -> Result<(), String>;
+
+    /// Called before the agent sees the part of the answer that reported these tokens.
+    fn charge(&self, model: &str, served: Served);
+}
+
+/// A step's account. The default one admits everything and counts nothing.
+#[derive(Clone, Default)]
+pub struct Meter(Option<Arc<dyn Account>>);
+
+impl Meter {
+    pub fn new(account: Arc<dyn Account>) -> Self {
+        Self(Some(account))
+    }
+
+    pub(super) fn admit(&self, model: &str) -> Result<(), String> {
+        self.0.as_ref().map_or(Ok(()), |account| account.admit(model))
+    }
+
+    pub(super) fn charge(&self, model: &str, served: Served) {
+        if let Some(account) = self.0.as_ref().filter(|_| served != Served::default()) {
+            account.charge(model, served);
+        }
+    }
+}

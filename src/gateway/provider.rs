@@ -1,0 +1,158 @@
+//! A model provider: its address, its key, and the paths on which the key may be used.
+
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use hyper::{HeaderMap, Method, Uri};
+
+use super::Environment;
+use super::api::{Api, Call};
+use super::upstream::Target;
+use crate::model::{Error, Result, Secrets};
+
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+/// Whose variables name the key and the address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Vendor {
+    Anthropic,
+    /// Also any other server with the same API, through `OPENAI_BASE_URL`.
+    OpenAi,
+    Mistral,
+}
+
+impl Vendor {
+    /// In order of preference.
+    pub fn key_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Anthropic => {
+                &["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"]
+            }
+            Self::OpenAi => &["CODEX_API_KEY", "OPENAI_API_KEY"],
+            Self::Mistral => &["MISTRAL_API_KEY"],
+        }
+    }
+
+    pub fn address_variable(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_BASE_URL",
+            Self::OpenAi => "OPENAI_BASE_URL",
+            Self::Mistral => "MISTRAL_BASE_URL",
+        }
+    }
+
+    fn usual_address(self) -> &'static str {
+        match self {
+            Self::Anthropic => "https://api.anthropic.com",
+            Self::OpenAi => "https://api.openai.com/v1",
+            Self::Mistral => "https://api.mistral.ai/v1",
+        }
+    }
+
+    /// The start of every path that, by this vendor's custom, belongs to the base address.
+    fn base_path(self) -> &'static str {
+        if self == Self::Anthropic { "" } else { "/v1" }
+    }
+
+    fn no_key(self) -> Error {
+        match self {
+            Self::Anthropic => Error::unusable(
+                "no key: neither ANTHROPIC_API_KEY nor CLAUDE_CODE_OAUTH_TOKEN is set",
+            )
+            .hint(
+                "with a Claude subscription, run `claude setup-token` and export the token as \
+                 CLAUDE_CODE_OAUTH_TOKEN",
+            )
+            .hint("with an API key, export it as ANTHROPIC_API_KEY"),
+            Self::OpenAi => Error::unusable("no key: OPENAI_API_KEY is not set")
+                .hint("export an API key as OPENAI_API_KEY"),
+            Self::Mistral => Error::unusable("no key: MISTRAL_API_KEY is not set")
+                .hint("export an API key as MISTRAL_API_KEY"),
+        }
+    }
+}
+
+/// An address and a key. It has no `Debug`, and gives the key to nothing but a request.
+#[derive(Clone)]
+pub struct Provider {
+    pub(super) vendor: Vendor,
+    pub(super) target: Target,
+    pub(super) secrets: Secrets,
+    path_prefix: String,
+    variable: &'static str,
+    credential: (HeaderName, HeaderValue),
+}
+
+impl Provider {
+    pub(super) fn from_environment(vendor: Vendor, environment: &Environment) -> Result<Self> {
+        let mut names = vendor.key_variables().iter();
+        let found = names.find_map(|&name| Some((name, environment.get(name)?)));
+        let (variable, key) = found.ok_or_else(|| vendor.no_key())?;
+        let (header, value) = match variable {
+            "ANTHROPIC_API_KEY" => (API_KEY, key.to_owned()),
+            _ => (AUTHORIZATION, format!("Bearer {key}")),
+        };
+        let is_one_word = key.bytes().all(|byte| byte.is_ascii_graphic());
+        let mut value =
+            HeaderValue::from_str(&value).ok().filter(|_| is_one_word).ok_or_else(|| {
+                Error::unusable(format!(
+                    "{variable} holds a space or another character that no key has"
+                ))
+                .hint("copy the key again, on one line")
+            })?;
+        value.set_sensitive(true);
+
+        let (name, usual) = (vendor.address_variable(), vendor.usual_address());
+        let (target, path_prefix) =
+            parse_base(environment.get(name).unwrap_or(usual)).ok_or_else(|| {
+                // The value is not shown, as it may hold a password.
+                Error::unusable(format!("{name} is not an http(s) URL without a login or a query"))
+                    .hint(format!("write it as `{usual}`, or unset it"))
+            })?;
+        let secrets = Secrets::new([(variable.to_owned(), key.to_owned())]);
+        Ok(Self { vendor, target, secrets, path_prefix, variable, credential: (header, value) })
+    }
+
+    /// The variable that holds the key. The agent gets its placeholder in the same one, so that
+    /// it speaks the way that kind of key needs.
+    pub fn variable(&self) -> &'static str {
+        self.variable
+    }
+
+    /// The base address to give an agent whose gateway is on `port`.
+    pub fn base_url(&self, port: u16) -> String {
+        format!("http://127.0.0.1:{port}{}", self.vendor.base_path())
+    }
+
+    /// What a request asks for and its upstream path, if the key may be used on it.
+    pub(super) fn route(&self, method: &Method, uri: &Uri) -> Option<(Call, Uri)> {
+        let call = match (self.vendor, uri.path()) {
+            _ if method != Method::POST => return None,
+            (Vendor::Anthropic, "/v1/messages") => Call::Answer(Api::Messages),
+            (Vendor::Anthropic, "/v1/messages/count_tokens") => Call::Count,
+            (Vendor::OpenAi, "/v1/responses" | "/v1/responses/compact") => {
+                Call::Answer(Api::Responses)
+            }
+            (Vendor::OpenAi | Vendor::Mistral, "/v1/chat/completions") => Call::Answer(Api::Chat),
+            _ => return None,
+        };
+        let path = uri.path_and_query()?.as_str().strip_prefix(self.vendor.base_path())?;
+        Some((call, format!("{}{path}", self.path_prefix).parse().ok()?))
+    }
+
+    /// Replaces `placeholder` with the key. False if the headers don't carry it.
+    pub(super) fn swap_key(&self, headers: &mut HeaderMap, placeholder: &str) -> bool {
+        let (plain, bearer) = (headers.remove(API_KEY), headers.remove(AUTHORIZATION));
+        let is_ours = plain.is_some_and(|it| it == placeholder)
+            || bearer.is_some_and(|it| it == format!("Bearer {placeholder}"));
+        if is_ours {
+            headers.insert(self.credential.0.clone(), self.credential.1.clone());
+        }
+        is_ours
+    }
+}
+
+fn parse_base(base: &str) -> Option<(Target, String)> {
+    let uri: Uri = base.parse().ok()?;
+    let is_plain =
+        uri.scheme().is_some() && uri.query().is_none() && !uri.authority()?.as_str().contains('@');
+    Some((Target::of(&uri).filter(|_| is_plain)?, uri.path().trim_end_matches('/').to_owned()))
+}

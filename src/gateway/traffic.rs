@@ -1,0 +1,115 @@
+//! Watching one turn's answers: what they take, and what goes wrong with them.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Frame, Incoming};
+use tokio_util::sync::CancellationToken;
+
+use super::api::{Reading, Verdict};
+use super::{Fault, FaultKind, Meter, lock};
+use crate::model::Secrets;
+
+/// Agents retry for minutes, some for ever. After this many, the waiting is cloche's to do.
+const MOST_FAULTS_IN_A_ROW: u32 = 3;
+
+/// How the provider has treated one turn so far.
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    /// How many answers arrived whole.
+    pub answers: u32,
+    /// Whether the last request still lacks its answer, or the end of it.
+    pub waiting: bool,
+    /// What last went wrong, unless a whole answer has come since.
+    pub fault: Option<Fault>,
+    /// The gateway ended the turn, because of `fault`.
+    pub gave_up: bool,
+    faults_in_a_row: u32,
+}
+
+/// Records how a turn's requests go, and ends the turn when its agent's retries are of no use.
+#[derive(Clone)]
+pub struct Watch {
+    traffic: Arc<Mutex<Traffic>>,
+    give_up: CancellationToken,
+    secrets: Secrets,
+}
+
+impl Watch {
+    pub fn new(give_up: CancellationToken, secrets: Secrets) -> Self {
+        Self { traffic: Arc::default(), give_up, secrets }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        lock(&self.traffic).clone()
+    }
+
+    pub fn asked(&self) {
+        lock(&self.traffic).waiting = true;
+    }
+
+    pub fn ended(&self, verdict: Verdict) {
+        let mut traffic = lock(&self.traffic);
+        // What ended the turn must still be the reason when it has ended.
+        if traffic.gave_up {
+            return;
+        }
+        let Err(Fault { kind, detail }) = verdict else {
+            *traffic = Traffic { answers: traffic.answers + 1, ..Traffic::default() };
+            return;
+        };
+        traffic.waiting = false;
+        traffic.faults_in_a_row += u32::from(kind.outage().is_some());
+        traffic.gave_up = kind.is_lasting() || traffic.faults_in_a_row >= MOST_FAULTS_IN_A_ROW;
+        traffic.fault = Some(Fault { kind, detail: self.secrets.redact(&detail).into_owned() });
+        if traffic.gave_up {
+            self.give_up.cancel();
+        }
+    }
+}
+
+/// An answer on its way to the agent.
+pub struct Watched {
+    pub answer: Incoming,
+    pub reading: Reading,
+    pub model: String,
+    pub meter: Meter,
+    /// Until it has been told how the answer ended.
+    pub watch: Option<Watch>,
+}
+
+impl hyper::body::Body for Watched {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+        let this = &mut *self;
+        let frame = ready!(Pin::new(&mut this.answer).poll_frame(context));
+        let mut cut = None;
+        match &frame {
+            Some(Ok(frame)) => {
+                this.reading.push(frame.data_ref().map_or(&[], |data| data));
+                if this.answer.is_end_stream() {
+                    this.reading.finish();
+                }
+            }
+            Some(Err(cause)) => {
+                let detail = format!("its answer was cut off ({cause})");
+                cut = Some(Err(Fault { kind: FaultKind::Unavailable, detail }));
+            }
+            None => this.reading.finish(),
+        }
+        this.meter.charge(&this.model, this.reading.take_served());
+        if let Some(verdict) = this.reading.verdict().cloned().or(cut)
+            && let Some(watch) = this.watch.take()
+        {
+            watch.ended(verdict);
+        }
+        Poll::Ready(frame)
+    }
+}
