@@ -8,6 +8,7 @@ use memchr::memmem;
 const MASK: &[u8] = b"[redacted]";
 /// A shorter value, such as `true` or `1`, would match ordinary text.
 const SHORTEST: usize = 8;
+const SHORTEST_KEY_LINE: usize = 24;
 
 /// Secret values, by the name of the variable that holds each. Cheap to clone.
 #[derive(Clone, Default)]
@@ -16,11 +17,16 @@ pub struct Secrets(Arc<[(String, memmem::Finder<'static>)]>);
 impl Secrets {
     pub fn new(named: impl IntoIterator<Item = (String, String)>) -> Self {
         let long_enough = named.into_iter().filter(|(_, value)| value.trim().len() >= SHORTEST);
-        Self(
-            long_enough
-                .map(|(name, value)| (name, memmem::Finder::new(value.trim()).into_owned()))
-                .collect(),
-        )
+        let mut finders = Vec::new();
+        for (name, value) in long_enough {
+            // A diff or an indent breaks up a value of several lines, such as a private key.
+            let lines =
+                value.lines().map(str::trim).filter(|it| *it != value.trim() && is_key_line(it));
+            for part in lines.chain([value.trim()]) {
+                finders.push((name.clone(), memmem::Finder::new(part).into_owned()));
+            }
+        }
+        Self(finders.into())
     }
 
     /// The names of the secrets that occur in `bytes`.
@@ -64,6 +70,11 @@ impl Secrets {
         });
         starts.min().unwrap_or(bytes.len())
     }
+}
+
+fn is_key_line(line: &str) -> bool {
+    line.len() >= SHORTEST_KEY_LINE
+        && line.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(&it))
 }
 
 /// Redacts a stream, across chunk boundaries.
