@@ -34,10 +34,30 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn json_line(value: &impl Serialize) -> Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(value)
+    let json = serde_json::to_string(value)
         .map_err(|cause| Error::unusable(format!("cannot write JSON: {cause}")))?;
+    // JSON allows the controls above ASCII as they are, and terminals obey them.
+    let is_control = |c: char| ('\u{80}'..='\u{9f}').contains(&c);
+    let mut line = match memchr::memchr(0xc2, json.as_bytes()) {
+        Some(_) => spell_out(&json, is_control, |c| format!("\\u{:04x}", u32::from(c))),
+        None => json,
+    }
+    .into_bytes();
     line.push(b'\n');
     Ok(line)
+}
+
+/// Untrusted text of which a reader must miss nothing: its controls are shown, and not dropped.
+pub fn verbatim(untrusted: &str) -> String {
+    spell_out(untrusted, text::is_unsafe, |c| c.escape_default().to_string())
+}
+
+fn spell_out(text: &str, is_odd: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+    let mut spelt = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_odd(c) { spelt.push_str(&spell(c)) } else { spelt.push(c) }
+    }
+    spelt
 }
 
 pub fn progress(line: &str) {
@@ -74,5 +94,14 @@ pub fn span(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
         whole @ 10..60 => format!("{whole}s"),
         whole @ 60..3600 => format!("{}m {}s", whole / 60, whole % 60),
         whole => format!("{}h {}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_escape_hides_a_part_of_a_diff() {
+        let shown = super::verbatim("+a\x1b]0;; rm x\x07\u{202e}\r\n\tb");
+        assert_eq!(shown, "+a\\u{1b}]0;; rm x\\u{7}\\u{202e}\\r\n\tb");
     }
 }

@@ -68,7 +68,7 @@ impl Call {
                 &json!({ "id": run.id, "task_id": run.task_id, "base": run.base, "diff": text }),
             )
         } else if std::io::stdout().is_terminal() {
-            out::text(&text::printable(&text))
+            out::text(&out::verbatim(&text))
         } else {
             // As it is, so that `git apply` can take it.
             out::bytes(&patch)

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-fn is_unsafe(c: char) -> bool {
+/// Whether a terminal would obey `c`, and not show it.
+pub fn is_unsafe(c: char) -> bool {
     // Bidirectional overrides reorder what a reader sees, so they count as controls.
     (c.is_control() && !matches!(c, '\n' | '\t'))
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
