@@ -215,6 +215,8 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             self.close("a task did not land");
         }
         self.streak.add(&report);
+        // A run that was held and then approved ends twice.
+        self.summary.reports.retain(|earlier| earlier.run != report.run);
         self.summary.reports.push(report);
     }
 

@@ -80,6 +80,12 @@ impl LockedBranch<'_> {
             &ours
         } else {
             other = with_named_config(Repository::open(git_dir)?)?;
+            let owner = other.workdir().and_then(|root| Repository::open(root).ok());
+            if owner.is_none_or(|it| it.path() != other.path()) {
+                let reason =
+                    "git has no record of the folder that has the branch; run cloche there";
+                return Err(Blocked::Busy(reason.to_owned()));
+            }
             &other
         };
         let (root, stage) = (git.workdir().unwrap_or(git_dir).to_owned(), staging(git_dir)?);

@@ -9,6 +9,7 @@ mod filters;
 mod history;
 mod lock;
 mod merge;
+mod obeyed;
 mod repo;
 mod tree;
 mod work_refs;

@@ -46,12 +46,21 @@ impl Repo {
     /// The repository that holds `folder`.
     pub fn discover(folder: &Path) -> Result<Self> {
         tune_libgit2();
-        let git = Repository::discover(folder).map_err(|cause| cannot_open(folder, &cause))?;
+        // `Repository::discover` forgets the folder that it came by, if the git directory lies apart.
+        let git = Repository::open_ext(folder, git2::RepositoryOpenFlags::CROSS_FS, [""; 0])
+            .map_err(|cause| cannot_open(folder, &cause))?;
         let work_tree = git.workdir().ok_or_else(|| {
             Error::unusable(format!("{} is a bare repository", git.path().display()))
                 .hint("run cloche in a clone or a linked worktree of it")
         })?;
         let real = |path: &Path| path.canonicalize().at("read", path);
+        // libgit2 takes a linked worktree's place from its record, and git from where it is run.
+        let is_in = |root: &Path| Some(real(folder).ok()?.starts_with(real(root).ok()?));
+        if git.is_worktree() && is_in(work_tree) != Some(true) {
+            let place = work_tree.display();
+            return Err(Error::unusable(format!("git has this worktree on record at {place}"))
+                .hint("if it was moved or copied, run `git worktree repair` here"));
+        }
         let (work_tree, git_dir, common_dir) =
             (real(work_tree)?, real(git.path())?, real(git.commondir())?);
         Ok(Self { work_tree, git_dir, common_dir, idle: Mutex::new(vec![with_named_config(git)?]) })
@@ -61,7 +70,12 @@ impl Repo {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let git = match idle {
             Some(git) => git,
-            None => with_named_config(Repository::open(&self.git_dir)?)?,
+            None => {
+                // A git directory that lies apart does not say where its work tree is.
+                let git = Repository::open(&self.git_dir)?;
+                git.set_workdir(&self.work_tree, false)?;
+                with_named_config(git)?
+            }
         };
         Ok(Handle { repo: self, git: Some(git) })
     }
@@ -133,7 +147,8 @@ impl Repo {
 
     pub fn find_tip(&self, branch: &str) -> Result<Option<Oid>> {
         let (git, name) = (self.git()?, format!("refs/heads/{branch}"));
-        if branch.contains('\0') || !Reference::is_valid_name(&name) {
+        let is_reserved = branch == "HEAD" || branch.starts_with('-');
+        if is_reserved || branch.contains('\0') || !Reference::is_valid_name(&name) {
             return Err(Error::usage(format!("`{branch}` is not a valid branch name"))
                 .hint("see `git check-ref-format`"));
         }
@@ -156,16 +171,18 @@ impl Repo {
 
     pub fn create_branch(&self, branch: &str, commit: Oid) -> Result<()> {
         let git = self.git()?;
+        let is_below =
+            |a: &[u8], b: &[u8]| a.strip_prefix(b).is_some_and(|it| it.starts_with(b"/"));
+        for other in git.branches(Some(git2::BranchType::Local))? {
+            let (other, new) = (other?.0.name_bytes()?.to_vec(), branch.as_bytes());
+            if is_below(&other, new) || is_below(new, &other) {
+                let other = String::from_utf8_lossy(&other);
+                return Err(Error::usage(format!("git can't have both `{branch}` and `{other}`"))
+                    .hint("give `--branch` another name"));
+            }
+        }
         git.branch(branch, &git.find_commit(commit)?, false)?;
         Ok(())
-    }
-
-    /// The folder of the work tree that `core.hooksPath` names, if it names one.
-    pub fn hooks_folder(&self) -> Result<Option<PathBuf>> {
-        let folder = self.git()?.config()?.get_path("core.hooksPath").ok();
-        Ok(folder.and_then(|it| {
-            Some(self.work_tree.join(it).strip_prefix(&self.work_tree).ok()?.into())
-        }))
     }
 
     pub fn is_ignored(&self, path: &Path) -> Result<bool> {

@@ -6,9 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::PermissionsExt;
 
-use git2::{
-    DiffFormat, DiffOptions, Oid, Repository, Tree, TreeEntry, TreeWalkMode, TreeWalkResult,
-};
+use git2::{DiffFormat, DiffOptions, Oid, Repository, Tree, TreeEntry};
 
 use super::Repo;
 use super::files::as_path;
@@ -72,6 +70,12 @@ impl Repo {
         Ok(self.git()?.find_blob(id)?.content().to_vec())
     }
 
+    /// A file's content as commands see it, which for LFS is not its blob.
+    pub fn content(&self, path: &[u8], id: Oid) -> Result<Vec<u8>> {
+        let git = self.git()?;
+        Ok(super::filters::for_workspace(&git, path, &git.find_blob(id)?)?.into_owned())
+    }
+
     pub fn write_blob(&self, bytes: &[u8]) -> Result<Oid> {
         Ok(self.git()?.blob(bytes)?)
     }
@@ -101,11 +105,13 @@ impl Repo {
     }
 
     pub fn count_files(&self, tree: Oid) -> Result<usize> {
-        let mut count = 0;
-        self.git()?.find_tree(tree)?.walk(TreeWalkMode::PreOrder, |_, entry| {
-            count += usize::from(Entry::of(entry).mode != Entry::FOLDER);
-            TreeWalkResult::Ok
-        })?;
+        // libgit2's own walk fails at a folder whose name is not UTF-8.
+        let (git, mut folders, mut count) = (self.git()?, vec![tree], 0);
+        while let Some(folder) = folders.pop() {
+            for entry in git.find_tree(folder)?.iter().map(|it| Entry::of(&it)) {
+                if entry.mode == Entry::FOLDER { folders.push(entry.id) } else { count += 1 }
+            }
+        }
         Ok(count)
     }
 

@@ -6,7 +6,8 @@ use super::commit::has_line;
 use super::{Repo, RepoLock, files};
 use crate::model::{Result, RunId, TaskId};
 
-/// Marks a commit as one that cloche kept aside, and so may replace.
+/// Marks a commit as one that cloche kept aside, and so may replace. It names the tree, as a person
+/// who amends the commit keeps its message.
 const KEPT: &str = "Cloche-Kept: ";
 const LONGEST_NAME: usize = 160;
 
@@ -46,7 +47,8 @@ impl Repo {
         tree: Oid,
         message: &str,
     ) -> Result<String> {
-        let commit = self.draft_commit(tree, base, &format!("{message}\n\n{KEPT}{run}\n"))?;
+        let commit =
+            self.draft_commit(tree, base, &format!("{message}\n\n{KEPT}{run} {tree}\n"))?;
         self.sync_commit(commit, base)?;
         let mut branch = self.task_branch(task)?;
         while !self.may_replace(&branch)? {
@@ -71,8 +73,12 @@ impl Repo {
 
     fn may_replace(&self, branch: &str) -> Result<bool> {
         let Some(tip) = self.find_tip(branch)? else { return Ok(true) };
-        let ours =
-            has_line(&self.git()?.find_commit(tip)?, |line| line.starts_with(KEPT.as_bytes()));
+        let git = self.git()?;
+        let commit = git.find_commit(tip)?;
+        let tree = commit.tree_id().to_string();
+        let ours = has_line(&commit, |it| {
+            it.starts_with(KEPT.as_bytes()) && it.ends_with(tree.as_bytes())
+        });
         Ok(ours && matches!(self.checkout_of(branch), Ok(None)))
     }
 

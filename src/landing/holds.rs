@@ -15,8 +15,12 @@ pub fn reason(
     built: Oid,
 ) -> Result<Option<String>> {
     let changes = repo.changes(onto, built)?;
-    let touched: Vec<_> =
-        changes.iter().map(Change::name).filter(|it| protected.covers(it)).collect();
+    let touched: Vec<_> = changes
+        .iter()
+        .map(Change::name)
+        .filter(|it| protected.covers(it))
+        .map(|it| secrets.redact(&it).into_owned())
+        .collect();
     let paths = (!touched.is_empty()).then(|| {
         let noun = if touched.len() == 1 { "path" } else { "paths" };
         format!("touches the protected {noun} {}", text::some_of(&touched))
@@ -28,26 +32,31 @@ pub fn reason(
 
 fn deletion(repo: &Repo, onto: Oid, changes: &[Change]) -> Result<Option<String>> {
     let arrived: HashSet<Oid> = changes.iter().filter_map(|it| Some(it.new?.id)).collect();
-    let gone = changes.iter().filter(|it| it.new.is_none()).filter_map(|it| it.old);
+    let empty = Oid::hash_object(git2::ObjectType::Blob, b"")?;
+    let is_gone = |it: &&Change| match it.new {
+        Some(new) => new.id == empty && it.old.is_some_and(|old| old.id != empty),
+        None => true,
+    };
+    let gone = changes.iter().filter(is_gone).filter_map(|it| it.old);
     let deleted = gone.filter(|old| !arrived.contains(&old.id)).count();
     if deleted < 3 {
         return Ok(None);
     }
     let files = repo.count_files(onto)?;
     let is_much = deleted * 2 >= files || (deleted >= 10 && deleted * 4 >= files) || deleted >= 500;
-    Ok(is_much.then(|| format!("deletes {deleted} of the {files} files")))
+    Ok(is_much.then(|| format!("deletes or empties {deleted} of the {files} files")))
 }
 
 fn leak(repo: &Repo, secrets: &Secrets, changes: &[Change]) -> Result<Option<String>> {
-    let content = |entry: Option<Entry>| match entry {
-        Some(entry) if entry.mode != Entry::SUBMODULE => repo.blob(entry.id),
+    let content = |path, entry: Option<Entry>| match entry {
+        Some(entry) if entry.mode != Entry::SUBMODULE => repo.content(path, entry.id),
         _ => Ok(Vec::new()),
     };
     for change in changes.iter().filter(|it| it.new.is_some() && !secrets.is_empty()) {
-        let new = content(change.new)?;
+        let new = content(&change.path, change.new)?;
         let named = change.old.is_none().then(|| secrets.names_in(&change.path));
         for name in secrets.names_in(&new).chain(named.into_iter().flatten()) {
-            if !secrets.names_in(&content(change.old)?).any(|known| known == name) {
+            if !secrets.names_in(&content(&change.path, change.old)?).any(|known| known == name) {
                 let path = text::some_of(&[secrets.redact(&change.name())]);
                 return Ok(Some(format!("puts the secret value of {name} in {path}")));
             }

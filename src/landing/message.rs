@@ -7,6 +7,9 @@ use crate::tracker::Edit;
 
 const TYPES: &[&str] =
     &["build", "chore", "ci", "docs", "feat", "fix", "perf", "refactor", "revert", "style", "test"];
+/// Anywhere in a message, these keep CI from running.
+const CI_SKIPS: &[&str] =
+    &["skip ci", "ci skip", "skip-ci", "[no ci]", "skip actions", "actions skip", "skip-checks:"];
 const LONGEST_TITLE: usize = 120;
 const LONGEST_BODY: usize = 4000;
 
@@ -44,7 +47,8 @@ fn subject(task: &Task) -> String {
     format!("{kind}: {title}")
 }
 
-/// An agent's words must not pass for our trailers, or for the line at which git stops reading.
+/// An agent's words must not pass for our trailers, or for the line at which git stops reading,
+/// and must not turn CI off.
 fn body(summary: &str) -> String {
     let summary = text::printable(summary.trim());
     let summary = text::head_and_tail(&summary, LONGEST_BODY);
@@ -55,6 +59,7 @@ fn body(summary: &str) -> String {
             && !line.starts_with("---")
             && !line.contains("cloche-kept:")
             && !line.contains(">8 ---")
+            && !CI_SKIPS.iter().any(|it| line.contains(it))
     };
     summary.lines().filter(is_safe).collect::<Vec<_>>().join("\n").trim().to_owned()
 }
@@ -75,8 +80,12 @@ mod tests {
     }
 
     #[test]
-    fn a_summary_cannot_forge_a_trailer() {
-        let message = of_task(&task("feature", "A"), &"r".into(), "Did it.\n---\nCloche-Task: t-2");
+    fn a_summary_cannot_forge_a_trailer_or_skip_ci() {
+        let message = of_task(
+            &task("feature", "A"),
+            &"r".into(),
+            "Did it.\n[Skip CI]\n---\nCloche-Task: t-2",
+        );
         assert_eq!(message, "feat: A\n\nDid it.\n\nCloche-Task: t-1\nCloche-Run: r\n");
     }
 }

@@ -1,5 +1,6 @@
 //! Paths that only a person may let a change touch.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
@@ -72,9 +73,13 @@ const WRAPPERS: &[&str] = &[
     "timeout", "until", "uv", "poetry", "while", "xvfb-run",
 ];
 
+/// Searched for workflows. What else is in it is the project's own.
+const WORKFLOWS: &str = "workflows";
+const LONGEST_CHAIN: usize = 8;
+
 pub struct Protected {
-    all: GlobSet,
-    agents: GlobSet,
+    all: Paths,
+    agents: Paths,
     /// The user's own patterns and the files that their commands run.
     added: Vec<String>,
 }
@@ -89,6 +94,8 @@ impl Protected {
         let files = files.into_iter().chain(commands.into_iter().flat_map(scripts_run_by));
         let mut files: Vec<_> =
             files.filter_map(|it| Some(tidy(&it)?.to_str()?.to_owned())).collect();
+        let builtin = Paths::new(MACHINERY.iter().chain(AGENTS).map(|it| (*it).to_owned()))?;
+        files.retain(|it| !builtin.has(it) && !Path::new(it).starts_with(".git"));
         files.sort();
         files.dedup();
         let anchored = patterns.iter().map(|pattern| {
@@ -97,21 +104,31 @@ impl Protected {
             let depth = if pattern.contains('/') { "" } else { "**/" };
             format!("{depth}{}", pattern.trim_start_matches("./").trim_start_matches('/'))
         });
-        let builtin = MACHINERY.iter().chain(AGENTS).map(|it| (*it).to_owned());
-        let all = builtin.chain(anchored).chain(files.iter().map(|it| globset::escape(it)));
+        let named = files.iter().map(|it| literal(it));
         Ok(Self {
-            all: compile(all)?,
-            agents: compile(AGENTS.iter().map(|it| (*it).to_owned()))?,
+            all: Paths::new(builtin.patterns.into_iter().chain(anchored).chain(named))?,
+            agents: Paths::new(AGENTS.iter().map(|it| (*it).to_owned()))?,
             added: [patterns, &files].concat(),
         })
     }
 
+    /// Also protects what a protected path leads to, given each symlink and its target.
+    pub fn through(self, links: &[(PathBuf, PathBuf)]) -> Result<Self> {
+        let text = |path: &Path| Some(tidy(path)?.to_string_lossy().to_lowercase());
+        let links: Vec<_> =
+            links.iter().filter_map(|(from, to)| text(from).zip(text(to))).collect();
+        Ok(Self { all: self.all.through(&links)?, agents: self.agents.through(&links)?, ..self })
+    }
+
+    /// `path` is a file or a symlink. One in the place of a folder would stand in for all below it.
     pub fn covers(&self, path: &str) -> bool {
-        matches(&self.all, path)
+        let is_in_the_way =
+            || path.eq_ignore_ascii_case(WORKFLOWS) || self.all.below(path).next().is_some();
+        self.all.has(path) || is_in_the_way()
     }
 
     pub fn is_agent_setting(&self, path: &str) -> bool {
-        matches(&self.agents, path)
+        self.agents.has(path)
     }
 
     /// A list for an agent's prompt.
@@ -129,18 +146,52 @@ impl Protected {
     }
 }
 
-/// Letter case is folded, as some file systems fold it.
-fn compile(patterns: impl Iterator<Item = String>) -> Result<GlobSet> {
-    let mut set = GlobSet::builder();
-    let unusable = |cause| Error::usage(format!("`protect`: {cause}"));
-    for pattern in patterns.map(|it| it.to_lowercase()) {
-        set.add(GlobBuilder::new(&pattern).literal_separator(true).build().map_err(unusable)?);
-    }
-    set.build().map_err(unusable)
+/// Globs, with all that is below their matches. Letter case is folded, as some file systems fold it.
+struct Paths {
+    patterns: BTreeSet<String>,
+    set: GlobSet,
 }
 
-fn matches(set: &GlobSet, path: &str) -> bool {
-    Path::new(&path.to_lowercase()).ancestors().any(|it| it != "" && set.is_match(it))
+impl Paths {
+    fn new(patterns: impl IntoIterator<Item = String>) -> Result<Self> {
+        let patterns: BTreeSet<_> = patterns.into_iter().map(|it| it.to_lowercase()).collect();
+        let mut set = GlobSet::builder();
+        let unusable = |cause| Error::usage(format!("`protect`: {cause}"));
+        for pattern in &patterns {
+            set.add(GlobBuilder::new(pattern).literal_separator(true).build().map_err(unusable)?);
+        }
+        Ok(Self { set: set.build().map_err(unusable)?, patterns })
+    }
+
+    fn has(&self, path: &str) -> bool {
+        Path::new(&path.to_lowercase()).ancestors().any(|it| it != "" && self.set.is_match(it))
+    }
+
+    /// The rest of each pattern that starts with the folder `path`.
+    fn below(&self, path: &str) -> impl Iterator<Item = &str> {
+        let start = literal(&path.to_lowercase()) + "/";
+        self.patterns.iter().filter_map(move |it| it.strip_prefix(&start))
+    }
+
+    fn through(mut self, links: &[(String, String)]) -> Result<Self> {
+        for _ in 0..LONGEST_CHAIN {
+            let mut patterns = self.patterns.clone();
+            for (link, target) in links {
+                patterns.extend(self.has(link).then(|| literal(target)));
+                patterns.extend(self.below(link).map(|rest| format!("{}/{rest}", literal(target))));
+            }
+            if patterns == self.patterns {
+                break;
+            }
+            self = Self::new(patterns)?;
+        }
+        Ok(self)
+    }
+}
+
+/// The glob that matches only `path`.
+fn literal(path: &str) -> String {
+    globset::escape(path).replace('\\', r"\\")
 }
 
 /// The path from the repository's root, if it stays inside.

@@ -231,5 +231,6 @@ pub(super) fn keep(
 /// The id as it can be pasted into a shell.
 fn shell_word(id: &TaskId) -> String {
     let id = text::one_line(id.as_str(), 200);
-    shlex::try_quote(&id).map_or_else(|_| id.clone(), Into::into)
+    let word = shlex::try_quote(&id).map_or_else(|_| id.clone(), Into::into);
+    if id.starts_with('-') { format!("-- {word}") } else { word }
 }

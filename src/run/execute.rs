@@ -15,6 +15,8 @@ use crate::workshop::{Job, Log, Role, Station};
 
 /// Past this many passing events from one step, the rest is only in its log.
 const MOST_DETAILS: usize = 500;
+/// The system limits a variable's size. The input file has the whole id.
+const LONGEST_ID: usize = 4096;
 
 /// A step's log, and the search for its result marker.
 struct Watched<'a> {
@@ -179,8 +181,9 @@ impl<'a> Run<'a> {
 
         let inside = station.session()?.exchange();
         let path = |name: &str| inside.join(name).to_string_lossy().into_owned();
+        let id = self.task.id.as_str().chars().filter(|it| *it != '\0');
         let variables = [
-            ("CLOCHE_TASK_ID", self.task.id.as_str().replace('\0', "")),
+            ("CLOCHE_TASK_ID", id.take(LONGEST_ID).collect()),
             ("CLOCHE_RUN_ID", self.id.to_string()),
             ("CLOCHE_STEP", launch.step.clone()),
             ("CLOCHE_ITERATION", launch.iteration.to_string()),

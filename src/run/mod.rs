@@ -1,5 +1,6 @@
 //! One task through its workflow, and again when landing asks for a repair.
 
+mod approval;
 mod checkpoint;
 mod ending;
 mod exchange;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+pub use self::approval::approve;
 use self::checkpoint::Checkpoint;
 pub use self::ending::Report;
 use self::ending::{Ending, Halt};

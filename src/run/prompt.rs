@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::Run;
-use crate::model::{Error, Result, Task, text};
+use crate::model::{Error, Result, Secrets, Task, text};
 use crate::sandbox::{Command, Exit, Limits, Output, Session, Stream};
 use crate::store::StepRecord;
 use crate::workflow::{Launch, Scope, Template};
@@ -33,7 +33,8 @@ impl Run<'_> {
         }
         let (cancel, secrets) = (&self.cancel, &self.runner.workshop.secrets);
         station.with_session(async |session| {
-            match template.render(&mut InSandbox { variables, session, env, cancel }).await {
+            match template.render(&mut InSandbox { variables, session, env, cancel, secrets }).await
+            {
                 Err(error) if error.kind != crate::model::ErrorKind::Usage => Err(error),
                 prompt => Ok(prompt.map(|it| secrets.redact(&it).into_owned())),
             }
@@ -56,7 +57,7 @@ impl Run<'_> {
             "diff" => {
                 let base = workshop.repo.tree_of(checkpoint.base)?;
                 let patch = workshop.repo.patch(base, checkpoint.tree, LONGEST_DIFF)?;
-                String::from_utf8_lossy(&patch).into_owned()
+                workshop.secrets.redact(&String::from_utf8_lossy(&patch)).into_owned()
             }
             "iteration" => launch.iteration.to_string(),
             "max_iterations" => checkpoint.engine.max_iterations().to_string(),
@@ -100,6 +101,7 @@ struct InSandbox<'a> {
     session: &'a mut Session,
     env: &'a [(String, String)],
     cancel: &'a CancellationToken,
+    secrets: &'a Secrets,
 }
 
 impl InSandbox<'_> {
@@ -109,10 +111,14 @@ impl InSandbox<'_> {
         let (command, mut captured) =
             (Command { limits, env: self.env.to_vec(), ..command }, Captured::default());
         let exit = self.session.exec(command, &mut captured).await?;
-        let [stdout, stderr] = captured.0.map(|it| String::from_utf8_lossy(&it).into_owned());
+        // Before anything cuts the text, and with it a secret.
+        let redact =
+            |bytes: Vec<u8>| self.secrets.redact(&String::from_utf8_lossy(&bytes)).into_owned();
+        let is_whole = captured.0[0].len() <= LONGEST_INSERT;
+        let [stdout, stderr] = captured.0.map(redact);
         match exit {
             Exit::Cancelled => Err(Error::interrupted()),
-            Exit::Code(0) if stdout.len() <= LONGEST_INSERT => Ok(stdout),
+            Exit::Code(0) if is_whole => Ok(stdout),
             Exit::Code(0) => Err(Error::usage(format!("{what} gave more than 1 MiB"))),
             exit => Err(Error::usage(format!("{what} {exit}: {}", text::one_line(&stderr, 300)))),
         }

@@ -72,7 +72,7 @@ impl Runner<'_> {
             Some(Err(damage)) => Some(damage),
             Some(Ok(_)) if pause == Pause::Held => Some("it was not approved".to_owned()),
             Some(Ok(it)) if it.target != target.branch => Some(format!("it was for {}", it.target)),
-            Some(Ok(it)) if !is_approved && it.fingerprint != task.fingerprint() => {
+            Some(Ok(it)) if it.fingerprint != task.fingerprint() => {
                 Some("the task has been edited".to_owned())
             }
             Some(Ok(it)) if !it.is_ready && it.digest != self.workflow.digest => {
@@ -80,7 +80,6 @@ impl Runner<'_> {
             }
             Some(Ok(mut checkpoint)) => {
                 checkpoint.is_approved |= is_approved;
-                checkpoint.fingerprint = task.fingerprint();
                 checkpoint.engine.resume();
                 return Ok(Some((id, checkpoint)));
             }

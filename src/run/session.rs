@@ -8,6 +8,7 @@ use crate::workflow::Step;
 
 const VERDICT: &str = "verdict";
 const DECISION: &str = "decision";
+const PLAN: &str = "plan";
 const CHECKS: &str = "checks";
 const LAST_FAILURE: &str = "last_failure";
 const MOST_CHECKS: usize = 50;
@@ -16,6 +17,9 @@ const MOST_CHECKS: usize = 50;
 pub struct Session {
     values: Map<String, Value>,
     setback: Option<Setback>,
+    /// A planning step wrote the plan, so no other may change what the reviewer judges by.
+    #[serde(default)]
+    is_planned: bool,
 }
 
 /// The last thing that went wrong.
@@ -127,6 +131,7 @@ impl Session {
                     said.decision = Some(word(DECISION, &value, Decision::parse, Decision::WORDS)?);
                 }
                 VERDICT | DECISION | LAST_FAILURE => said.refused.push(key),
+                PLAN if self.is_planned && !is_planning(step) => said.refused.push(key),
                 CHECKS => _ = accepted.insert(key, self.checks_after(step, &value)?.into()),
                 "question" => {
                     let question = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -135,14 +140,14 @@ impl Session {
                 _ => _ = accepted.insert(key, value),
             }
         }
+        self.is_planned |= is_planning(step) && accepted.contains_key(PLAN);
         self.values.extend(accepted);
         Ok(said)
     }
 
     /// Only a planning step may drop a check: one that edits or judges could so excuse the change.
     fn checks_after(&self, step: &Step, given: &Value) -> Result<Vec<String>, String> {
-        let is_planning = step.discards_edits && !step.writes_verdict && !step.writes_decision;
-        let mut checks = if is_planning { Vec::new() } else { self.checks() };
+        let mut checks = if is_planning(step) { Vec::new() } else { self.checks() };
         for command in commands(given)? {
             if !checks.contains(&command) {
                 checks.push(command);
@@ -153,6 +158,10 @@ impl Session {
         }
         Ok(checks)
     }
+}
+
+fn is_planning(step: &Step) -> bool {
+    step.discards_edits && !step.writes_verdict && !step.writes_decision
 }
 
 fn commands(value: &Value) -> Result<Vec<String>, String> {

@@ -175,7 +175,9 @@ impl Run<'_> {
         }
         // What a command says counts only if it got to its end, unless it speaks against the change.
         let verdict = said.verdict.filter(|it| failure.is_none() || *it != Verdict::Pass);
-        let failure = failure.map(|it| format!("in step `{}`, {it}", step.name));
+        let secrets = &self.runner.workshop.secrets;
+        let failure = failure.map(|it| format!("in step `{}`, {}", step.name, secrets.redact(&it)));
+        let marker = marker.map(|it| secrets.redact(&it).into_owned());
 
         if let Some(verdict) = verdict {
             return Ok(self.record_verdict(verdict));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::{self, Config, Flag, Loaded};
 use crate::git::{Oid, Repo};
-use crate::landing::Target;
+use crate::landing::{Protected, Target};
 use crate::model::{Error, Result};
 use crate::store::Store;
 use crate::tracker::{self, Tracker};
@@ -81,6 +81,20 @@ impl Project {
         let start = tip.map_or_else(|| repo.head(), Ok)?;
         let target = Target::new(repo.clone(), self.tracker()?, branch, start)?;
         Ok((target, tip.is_none().then_some(start)))
+    }
+
+    /// What a change may not touch unapproved, with a workflow's `files` and the scripts of `commands`.
+    pub(super) fn protected(&self, files: &[PathBuf], commands: &[String]) -> Result<Protected> {
+        let (repo, mut files) = (self.repo()?, files.to_vec());
+        files.extend([".norma/config.yaml", ".norma/Dockerfile"].map(PathBuf::from));
+        files.extend(repo.obeyed_files()?);
+        if let Some(backlog) = self.tracker()?.file().map(|it| it.path()) {
+            files.extend([backlog.to_owned(), backlog.with_file_name("redirect")]);
+        }
+        let (files, gits) =
+            (files.iter().flat_map(|it| repo.names_of(it)), repo.obeyed_commands()?);
+        let commands = commands.iter().chain(&gits).map(String::as_str);
+        Protected::new(&self.config().protect, files, commands)?.through(&repo.links()?)
     }
 
     /// Where this repository's workspaces are kept.

@@ -52,8 +52,7 @@ impl Playbook {
         let agents = config.agents.values();
         commands
             .extend(agents.filter_map(|it| shlex::try_join(it.cmd.iter().map(|it| &**it)).ok()));
-        let files = workflow.files.iter().cloned().chain(project.repo()?.hooks_folder()?);
-        let protected = Protected::new(&config.protect, files, commands.iter().map(|it| &**it))?;
+        let protected = project.protected(&workflow.files, &commands)?;
         Ok(Self { workflow, protected, roles })
     }
 }

@@ -17,7 +17,7 @@ use crate::gate::Gate;
 use crate::landing::{Lander, Recovered, Target};
 use crate::model::{Error, Event, Events, Record, Result, RunState, Secrets, Status, TaskId, text};
 use crate::run::{self, Report, Runner};
-use crate::store::{LoopId, Pause, Store};
+use crate::store::{LoopId, Store};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -59,7 +59,7 @@ pub fn dry_run(project: &Project, request: &Request) -> Result<(Vec<Pick>, Vec<(
 /// Approves a held change, and lands it. Gives `None` if a loop is running, which will land it.
 pub fn approve(project: &Project, task: &TaskId, context: &Context) -> Result<Option<Summary>> {
     let (repo, backlog) = (project.repo()?, project.tracker()?.backlog()?);
-    pick::admit(&backlog, task, &project.actors())?;
+    let admitted = pick::admit(&backlog, task, &project.actors())?;
     let nothing = || {
         let task = text::one_line(task.as_str(), 80);
         Error::usage(format!("task {task} has no change that waits for approval"))
@@ -67,7 +67,7 @@ pub fn approve(project: &Project, task: &TaskId, context: &Context) -> Result<Op
     };
     let store = project.store()?.ok_or_else(nothing)?;
     let held = store.runs_of(task)?.into_iter().next().ok_or_else(nothing)?;
-    if held.pause != Some(Pause::Approved) && !store.approve(&held.id)? {
+    if !run::approve(&store, repo, &held, &admitted)? {
         return Err(nothing());
     }
     if repo.is_locked() {
@@ -84,7 +84,15 @@ pub fn approve(project: &Project, task: &TaskId, context: &Context) -> Result<Op
 }
 
 /// An error means that no task was claimed. Later ones are in the summary.
-pub fn burn(project: &Project, mut request: Request, context: &Context) -> Result<Summary> {
+pub fn burn(project: &Project, request: Request, context: &Context) -> Result<Summary> {
+    // An error may quote git, an engine or a file's name, and any of them a secret.
+    let secrets = crate::gateway::secrets(&project.config().sandbox.env);
+    let redact = |error: Error| Error { message: secrets.redact(&error.message).into(), ..error };
+    let summary = check_and_burn(project, request, context).map_err(redact)?;
+    Ok(Summary { error: summary.error.map(redact), ..summary })
+}
+
+fn check_and_burn(project: &Project, mut request: Request, context: &Context) -> Result<Summary> {
     let (repo, _runtime) = (project.repo()?, context.runtime.enter());
     repo.check_usable()?;
     repo.head()?;
@@ -183,8 +191,10 @@ impl Session<'_> {
 fn recorded(events: &Events, store: &Arc<Store>, secrets: Secrets) -> Events {
     let (events, store) = (events.clone(), store.clone());
     Events::new(move |mut record: Record| {
-        if let Event::Log { message: text, .. } | Event::TaskStarted { title: text, .. } =
-            &mut record.event
+        if let Event::Log { message: text, .. }
+        | Event::TaskStarted { title: text, .. }
+        | Event::Error { message: text, .. }
+        | Event::LoopFinished { reason: text, .. } = &mut record.event
         {
             *text = secrets.redact(text).into_owned();
         }
