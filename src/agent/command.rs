@@ -25,7 +25,9 @@ impl CommandAgent {
         };
         let argv = [config.cmd.as_slice(), &config.extra_args].concat();
         let script = script::named_by(&argv, context.repo_root);
-        if let Some(script) = script.filter(|it| Path::new(it).is_relative()) {
+        if let Some(script) =
+            script.filter(|it| context.needs_commits && Path::new(it).is_relative())
+        {
             script::check_committed(script, script == program, context)?;
         }
 

@@ -27,6 +27,8 @@ pub struct Context<'a> {
     /// Folders for a trial session. The workspace may be empty.
     pub probe: &'a Spec,
     pub repo_root: &'a Path,
+    /// Workspaces are made from commits, so a script that is not committed won't be there.
+    pub needs_commits: bool,
     pub secrets: &'a Secrets,
     pub events: &'a Events,
 }

@@ -1,16 +1,17 @@
 //! The gate on the untouched base, so that nothing is spent on a branch that is broken.
 
 use crate::gate::{Colour, Trial};
+use crate::landing::Target;
 use crate::model::{Error, Result, text};
 use crate::run::Runner;
 use crate::workshop::{Failure, Log};
 
 const LONGEST_OUTPUT: usize = 6000;
 
-pub fn check_base(runner: &Runner) -> Result<()> {
-    let Some(Failure { summary, output }) = judge(runner, false)? else { return Ok(()) };
+pub fn check_base(runner: &Runner, target: &Target) -> Result<()> {
+    let Some(Failure { summary, output }) = judge(runner, target, false)? else { return Ok(()) };
     let output = text::head_and_tail(&output, LONGEST_OUTPUT).into_owned();
-    let (branch, failure) = (&runner.lander.target.branch, Failure { summary, output });
+    let (branch, failure) = (&target.branch, Failure { summary, output });
     let mut error =
         Error::unusable(format!("the gate is red on {branch} before any change: {failure}"))
             .hint("the gate sees only committed files, and the sandbox's own tools");
@@ -23,8 +24,8 @@ pub fn check_base(runner: &Runner) -> Result<()> {
 }
 
 /// What fails on the target's tip, if anything does.
-pub(super) fn judge(runner: &Runner, afresh: bool) -> Result<Option<Failure>> {
-    let (target, gate) = (runner.lander.target, runner.gate);
+pub(super) fn judge(runner: &Runner, target: &Target, afresh: bool) -> Result<Option<Failure>> {
+    let gate = runner.gate;
     let trial = Trial { tree: target.repo.tree_of(target.tip()?)?, checks: &[] };
     if afresh {
         gate.forget(trial)?;
@@ -33,7 +34,7 @@ pub(super) fn judge(runner: &Runner, afresh: bool) -> Result<Option<Failure>> {
         return Ok(None);
     }
     runner.events.info(format!("running the gate on {} as it is", target.branch));
-    let mut log = Log::create(&runner.lander.store.base_log(), &runner.workshop.secrets)?;
+    let mut log = Log::create(&runner.store.base_log(), &runner.workshop.secrets)?;
     let colour = gate.judge(trial, &mut log, runner.events, runner.interrupt);
     log.finish()?;
     Ok(match colour? {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::pick::{self, Pick};
 use super::streak::Streak;
 use super::{Plan, Summary};
-use crate::landing::{Desk, Inbox, Target};
+use crate::landing::{Desk, Inbox, Lander, Target};
 use crate::model::{Error, Event, Result, RunId, Status, TaskId};
 use crate::run::{self, Report, Runner, Seat};
 use crate::store::{Pause, Store};
@@ -56,9 +56,9 @@ impl Seat for Worker {
 }
 
 /// Works through the backlog until the plan says to stop, and adds what happened to `summary`.
-pub fn run(runner: &Runner, plan: &Plan, summary: &mut Summary) {
+pub fn run(runner: &Runner, lander: Lander, plan: &Plan, summary: &mut Summary) {
     let admit = |backlog: &Backlog, id: &TaskId| pick::admit(backlog, id, &plan.filter.actors);
-    let Runner { lander, gate, protected, workshop, .. } = *runner;
+    let Runner { gate, protected, workshop, .. } = *runner;
     let secrets = &workshop.secrets;
     let workers = plan.workers.unwrap_or(1);
     thread::scope(|scope| {
@@ -67,6 +67,7 @@ pub fn run(runner: &Runner, plan: &Plan, summary: &mut Summary) {
             let (sender, messages) = mpsc::channel();
             let mut dispatcher = Dispatcher {
                 runner,
+                lander,
                 plan,
                 summary,
                 inbox: &inbox,
@@ -108,6 +109,7 @@ pub fn next_pick(
 
 struct Dispatcher<'a, 's> {
     runner: &'a Runner<'a>,
+    lander: Lander<'a>,
     plan: &'a Plan,
     summary: &'s mut Summary,
     inbox: &'s Inbox,
@@ -156,29 +158,30 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
         {
             self.free -= usize::from(reply.send(()).is_ok());
         }
-        let (runner, plan, inbox) = (self.runner, self.plan, self.inbox);
+        let Self { runner, lander, plan, inbox, .. } = *self;
         if runner.interrupt.is_cancelled() {
             return Err(Error::interrupted());
         }
         let most = plan.workers.unwrap_or(1).saturating_mul(RUNS_PER_WORKER);
         while self.free > 0 && !self.is_closing && self.live.len() < most {
-            let picked = next_pick(runner.lander.target, runner.lander.store, plan, &self.tried)?;
+            let picked = next_pick(lander.target, runner.store, plan, &self.tried)?;
             let Some(Pick { task, reason }) = picked else { break };
             if plan.max_tasks.is_some_and(|most| self.tried.len() >= most) {
                 self.close("it reached `--max-tasks`");
                 break;
             }
-            self.streak.check(runner)?;
+            self.streak.check(runner, lander.target)?;
             self.count_backlog()?;
             self.tried.insert(task.id.clone());
-            let run = runner.start(task, reason)?;
+            let run = runner.start(lander.target, task, reason)?;
             self.live.insert(run.id().clone(), run.stopper());
             self.free -= 1;
             let messages = self.sender.clone();
             let mut worker = Worker { messages, workers: plan.workers, is_held: true };
             scope.spawn(move || {
                 let id = run.id().clone();
-                let report = catch_unwind(AssertUnwindSafe(|| run.conduct(inbox, &mut worker)));
+                let report =
+                    catch_unwind(AssertUnwindSafe(|| run.conduct(lander, inbox, &mut worker)));
                 let (report, had_worker) = (report.ok().map(Box::new), worker.is_held);
                 let _ = worker.messages.send(Message::Ended { run: id, report, had_worker });
             });
@@ -221,7 +224,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
     }
 
     fn obey_stops(&self) -> Result<()> {
-        for run in self.runner.lander.store.asked_to_stop()? {
+        for run in self.runner.store.asked_to_stop()? {
             self.live.get(&run.id).inspect(|it| it.cancel());
         }
         Ok(())
@@ -233,7 +236,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             return Ok(());
         }
         self.counted = Some(Instant::now());
-        let backlog = self.runner.lander.target.backlog()?;
+        let backlog = self.lander.target.backlog()?;
         let (ready, blocked) = pick::count(&backlog, &self.plan.filter, &self.tried);
         self.runner.events.emit(Event::Backlog { ready, blocked });
         Ok(())

@@ -1,6 +1,7 @@
 //! Noticing that task after task fails for one cause that is none of theirs.
 
 use super::base;
+use crate::landing::Target;
 use crate::model::{Error, Result, RunId};
 use crate::run::{Cause, Report, Runner};
 use crate::tracker::{Change, Edit};
@@ -23,13 +24,13 @@ impl Streak {
     }
 
     /// Fails if the loop should stop, and then takes back the attempts that the streak cost.
-    pub fn check(&mut self, runner: &Runner) -> Result<()> {
+    pub fn check(&mut self, runner: &Runner, target: &Target) -> Result<()> {
         let cause = match self.cause.as_ref().filter(|_| self.runs.len() >= LONG_ENOUGH) {
             None => return Ok(()),
             Some(Cause::Agent(words)) => words.clone(),
             Some(Cause::Gate(_)) if runner.allows_red_base => return Ok(()),
             // Three bad changes can break one test each. A base that is red too tells them apart.
-            Some(Cause::Gate(_)) => match base::judge(runner, true)? {
+            Some(Cause::Gate(_)) => match base::judge(runner, target, true)? {
                 Some(failure) => format!("{}, and now does so with no change", failure.summary),
                 None => {
                     self.runs.clear();
@@ -44,7 +45,7 @@ impl Streak {
     }
 
     fn excuse(&self, runner: &Runner, cause: &str) -> Result<()> {
-        let store = runner.lander.store;
+        let store = runner.store;
         for (id, mut note) in store.outbox::<Edit>()? {
             if let Change::Attempt { run, counts, park, text, .. } = &mut note.change
                 && self.runs.contains(run)

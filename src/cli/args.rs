@@ -44,6 +44,9 @@ pub enum Command {
     /// Run, read and edit tasks
     #[command(subcommand)]
     Task(Task),
+    /// Run a workflow on HEAD with no backlog, and leave its change on a branch
+    #[command(after_help = "Example:\n  cloche run pdca -p 'Trim user names'")]
+    Run(Run),
     /// List runs, newest first
     List,
     /// Show what is running and what needs a person, or one run's steps
@@ -139,9 +142,17 @@ pub enum Task {
     },
     /// Make a task wait for another
     Dep { id: String, blocker: String },
-    /// Land a change that was held, through the gate and with no agent call
+    /// Land a change that was held, or approve the step that a task waits at
     Approve {
         id: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Turn down the step that a task waits at
+    Reject {
+        id: String,
+        /// The steps that follow are told this
+        reason: String,
         #[command(flatten)]
         settings: Settings,
     },
@@ -177,6 +188,17 @@ pub struct Loop {
 }
 
 #[derive(Args)]
+pub struct Run {
+    /// A workflow's name, or a `.cloche` file
+    pub workflow: String,
+    /// The request that its agent steps are given
+    #[arg(short, long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    pub prompt: String,
+    #[command(flatten)]
+    pub means: Means,
+}
+
+#[derive(Args)]
 pub struct How {
     /// Land on this branch, and not the checked-out one; a new one starts at HEAD
     #[arg(long)]
@@ -193,6 +215,12 @@ pub struct Settings {
     /// pdca, quick or one of your own
     #[arg(long)]
     workflow: Option<String>,
+    #[command(flatten)]
+    means: Means,
+}
+
+#[derive(Args, Default)]
+pub struct Means {
     /// auto, docker, bubblewrap or local
     #[arg(long)]
     sandbox: Option<String>,
@@ -201,12 +229,18 @@ pub struct Settings {
     profile: Option<String>,
 }
 
+impl From<Means> for Settings {
+    fn from(means: Means) -> Self {
+        Self { workflow: None, means }
+    }
+}
+
 impl Settings {
     pub fn flags(&self) -> Vec<Flag> {
         let given = [
             ("workflow", "--workflow", &self.workflow),
-            ("sandbox.type", "--sandbox", &self.sandbox),
-            ("profile", "--profile", &self.profile),
+            ("sandbox.type", "--sandbox", &self.means.sandbox),
+            ("profile", "--profile", &self.means.profile),
         ];
         let flag = |(key, flag, value): (_, _, &Option<_>)| {
             Some(Flag { key, flag, value: value.clone()? })

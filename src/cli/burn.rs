@@ -13,7 +13,7 @@ use super::{Call, Exit, exit, summary};
 use crate::burndown::pick::Filter;
 use crate::burndown::{Plan, Summary};
 use crate::config::{self, Flag};
-use crate::model::{Error, Event, Events, Result};
+use crate::model::{Error, Event, Events, Result, Status};
 use crate::service::burn::{self, Context, Request};
 use crate::service::demo;
 
@@ -27,7 +27,7 @@ impl Call {
 
     pub(super) fn dry_run(&self, args: Loop) -> Result<()> {
         let project = self.project_with(&args.how.settings)?;
-        let (picks, passed_over) = burn::dry_run(&project, &request(args))?;
+        let burn::Prospect { picks, passed_over } = burn::dry_run(&project, &request(args))?;
         if self.json {
             return out::json(&picks);
         }
@@ -50,15 +50,47 @@ impl Call {
         self.conclude(&summary)
     }
 
-    pub(super) fn approve(&self, id: String, settings: &Settings) -> Result<Exit> {
+    pub(super) fn answer(
+        &self,
+        id: String,
+        answer: Result<(), String>,
+        settings: &Settings,
+    ) -> Result<Exit> {
         let summary = self.watched(|context| {
-            let summary = burn::approve(&self.project_with(settings)?, &id.into(), context)?;
+            let summary = burn::answer(&self.project_with(settings)?, &id.into(), answer, context)?;
             if summary.is_none() {
-                context.events.info("approved; the running loop, or else the next, will land it");
+                context
+                    .events
+                    .info("noted; the running loop, or else the next, takes it on from there");
             }
             Ok(summary)
         })?;
         summary.map_or(Ok(Exit::Success), |it| self.conclude(&it))
+    }
+
+    pub(super) fn run_workflow(&self, args: args::Run) -> Result<Exit> {
+        let args::Run { mut workflow, prompt, means } = args;
+        if workflow.ends_with(".cloche") {
+            workflow = self.folder.join(workflow).to_string_lossy().into_owned();
+        }
+        let (report, was_interrupted) = self.watched(|context| {
+            let report = burn::run_workflow(
+                &self.project_with(&means.into())?,
+                &workflow,
+                &prompt,
+                context,
+            )?;
+            Ok((report, context.interrupt.is_cancelled()))
+        })?;
+        if !self.json {
+            out::text(&summary::of_run(&report))?;
+        }
+        Ok(match &report.fault {
+            Some(fault) => exit::fail(fault),
+            None if report.outcome.status == Status::Passed => Exit::Success,
+            None if was_interrupted => Exit::Interrupted,
+            None => Exit::NotLanded,
+        })
     }
 
     pub(super) fn demo(&self, args: args::Demo) -> Result<Exit> {
@@ -102,32 +134,38 @@ impl Call {
         Ok(exit::after(summary))
     }
 
-    /// Does `work` with its progress shown, and with signals turned into its interruption.
+    /// Does `work` with its progress shown.
     fn watched<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
         let progress = Arc::new(Mutex::new(Progress::new(self.json)));
         let shown = progress.clone();
         let events = Events::new(move |record| {
             shown.lock().unwrap_or_else(PoisonError::into_inner).show(&record);
         });
-        let unusable = |cause| Error::unusable(format!("cannot start: {cause}"));
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-        let runtime = runtime.map_err(unusable)?;
-        let context = Context {
-            events,
-            interrupt: CancellationToken::new(),
-            runtime: runtime.handle().clone(),
-        };
-        obey_signals(&context).map_err(unusable)?;
-
-        let done = work(&context);
-        if let Err(Error { message, hints, .. }) = &done {
-            context.events.emit(Event::Error { message: message.clone(), hints: hints.clone() });
-        }
+        let done = with_signals(events, work);
         progress.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        runtime.shutdown_background();
         done
     }
+}
+
+/// Does `work` with signals turned into its interruption. Its error is an event too.
+pub(super) fn with_signals<T>(
+    events: Events,
+    work: impl FnOnce(&Context) -> Result<T>,
+) -> Result<T> {
+    let unusable = |cause| Error::unusable(format!("cannot start: {cause}"));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.map_err(unusable)?;
+    let context =
+        Context { events, interrupt: CancellationToken::new(), runtime: runtime.handle().clone() };
+    obey_signals(&context).map_err(unusable)?;
+
+    let done = work(&context);
+    if let Err(Error { message, hints, .. }) = &done {
+        context.events.emit(Event::Error { message: message.clone(), hints: hints.clone() });
+    }
+    runtime.shutdown_background();
+    done
 }
 
 fn request(args: Loop) -> Request {

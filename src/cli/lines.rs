@@ -10,8 +10,8 @@ use crate::model::{Event, Level, Outcome, Record, RunId, Status, text};
 
 #[derive(Default)]
 pub struct Lines {
-    /// When each run's current step started.
-    started: HashMap<Option<RunId>, Timestamp>,
+    /// When each step that is running started.
+    started: HashMap<(Option<RunId>, String), Timestamp>,
 }
 
 impl Lines {
@@ -28,11 +28,14 @@ impl Lines {
                 format!("started \"{}\" ({})", cell(title), cell(reason))
             }
             Event::StepStarted { step_name, iteration, .. } => {
-                self.started.insert(record.run_id.clone(), record.timestamp);
+                self.started.insert((record.run_id.clone(), step_name.clone()), record.timestamp);
                 step(step_name, *iteration)
             }
             Event::StepCompleted { step_name, iteration, result } => {
-                let started = self.started.remove(&record.run_id).unwrap_or(record.timestamp);
+                let started = self
+                    .started
+                    .remove(&(record.run_id.clone(), step_name.clone()))
+                    .unwrap_or(record.timestamp);
                 let time = span(started, record.timestamp);
                 format!("{}: {} ({time})", step(step_name, *iteration), cell(result))
             }

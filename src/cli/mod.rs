@@ -1,5 +1,6 @@
 //! The command line: parse arguments, call a service, and show what it gives.
 
+pub mod agent;
 mod args;
 mod burn;
 mod exit;
@@ -43,7 +44,13 @@ impl Call {
             Command::Loop(args) if args.dry_run => self.dry_run(args),
             Command::Loop(args) => return self.run_loop(args),
             Command::Task(Task::Run { id, how }) => return self.run_task(id, how),
-            Command::Task(Task::Approve { id, settings }) => return self.approve(id, &settings),
+            Command::Task(Task::Approve { id, settings }) => {
+                return self.answer(id, Ok(()), &settings);
+            }
+            Command::Task(Task::Reject { id, reason, settings }) => {
+                return self.answer(id, Err(reason), &settings);
+            }
+            Command::Run(args) => return self.run_workflow(args),
             Command::Task(Task::Add {
                 title,
                 description,

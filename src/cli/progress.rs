@@ -118,6 +118,9 @@ impl Live {
             (None, Event::Backlog { ready, blocked }) => self.left = (ready + blocked) as u64,
             _ => return,
         }
+        if record.run_id.is_some() && record.task_id.is_none() {
+            return self.overall.set_message("");
+        }
         let done = self.landed + self.not_landed;
         self.overall.set_length(done + self.runs.len() as u64 + self.left);
         self.overall.set_position(done);
@@ -131,6 +134,13 @@ impl Live {
             self.runs
                 .insert(id.clone(), LiveRun { bar, task, title: cell(title), step: String::new() });
             self.left = self.left.saturating_sub(1);
+        }
+        if record.task_id.is_none() && !self.runs.contains_key(id) {
+            let (bar, task) = (ProgressBar::hidden(), cell(id));
+            self.runs.insert(
+                id.clone(),
+                LiveRun { bar, task, title: String::new(), step: String::new() },
+            );
         }
         if let Event::TaskFinished(outcome) = &record.event {
             *(if outcome.status == Status::Passed {

@@ -6,6 +6,7 @@ use super::lines::{short, status};
 use super::out::{self, cell};
 use crate::burndown::Summary;
 use crate::model::{Status, TaskId, text};
+use crate::run::Report;
 
 const MOST_PASSED_OVER: usize = 10;
 
@@ -34,6 +35,20 @@ pub fn of(summary: &Summary) -> String {
     }
     text += &passed_over(&summary.passed_over);
     text + &totals(summary)
+}
+
+/// The end of a run with no task.
+pub fn of_run(Report { run, outcome, .. }: &Report) -> String {
+    let mut text = match outcome.status {
+        Status::Passed => format!("run {run} succeeded\n"),
+        status => format!("run {run} {status}\n  why:  {}\n", text::one_line(&outcome.reason, 600)),
+    };
+    text += &match &outcome.branch {
+        Some(branch) => format!("  work: branch {}\n", cell(branch)),
+        None => "  work: no changes\n".to_owned(),
+    };
+    text.extend(outcome.hint.iter().map(|it| format!("  next: {}\n", cell(it))));
+    text
 }
 
 pub fn passed_over(tasks: &[(TaskId, String)]) -> String {

@@ -3,6 +3,7 @@
 //! A setting is a field in `schema` and a row in `keys`. The row gives it its place in the files,
 //! its variable, its line in `config show` and its part in "did you mean".
 
+mod container;
 mod file;
 mod keys;
 mod layers;

@@ -103,6 +103,10 @@ pub fn at_least(least: u32) -> impl Fn(&Node) -> Result<u32> {
     }
 }
 
+pub fn switch(node: &Node) -> Result<bool> {
+    scalar(node, "`true` or `false`", |text| text.to_lowercase().parse().ok())
+}
+
 pub fn cpus(node: &Node) -> Result<f64> {
     scalar(node, "a number of CPUs from 0.01 to 4096", |text| {
         text.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus))

@@ -47,6 +47,8 @@ pub struct Config {
     /// How often a red gate command is run again before it counts as red.
     pub gate_retries: u32,
     pub workflow: String,
+    /// Whether a workflow's `host` block may run steps outside the sandbox.
+    pub allow_host_steps: bool,
     pub tracker: TrackerConfig,
     pub sandbox: SandboxConfig,
     pub agents: BTreeMap<String, AgentConfig>,
@@ -67,6 +69,7 @@ impl Default for Config {
             gate: None,
             gate_retries: 0,
             workflow: "pdca".to_owned(),
+            allow_host_steps: false,
             tracker: TrackerConfig::default(),
             sandbox: SandboxConfig::default(),
             agents: BTreeMap::new(),

@@ -16,6 +16,12 @@ impl Show for String {
     }
 }
 
+impl Show for bool {
+    fn show(&self) -> Value {
+        json!(self)
+    }
+}
+
 impl Show for u32 {
     fn show(&self) -> Value {
         json!(self)

@@ -39,7 +39,8 @@ pub struct Gate<'a> {
 
 impl<'a> Gate<'a> {
     pub fn new(workshop: &'a Workshop, store: &'a Store) -> Result<Self> {
-        let (config, entries) = (&workshop.config.sandbox, workshop.config.gate()?);
+        let (config, entries) =
+            (&workshop.config.sandbox, workshop.config.gate.as_deref().unwrap_or_default());
         let variables =
             config.env.iter().map(|name| format!("{name}={:?}", std::env::var_os(name)));
         let mut definition = Sha256::new();
@@ -53,6 +54,9 @@ impl<'a> Gate<'a> {
     /// The result of a trial that needs no run.
     pub fn recall(&self, trial: Trial) -> Result<Option<Colour>> {
         let key = self.key(trial);
+        if self.workshop.in_place.is_some() {
+            return Ok(None);
+        }
         if self.entries.is_empty() && trial.checks.is_empty() || self.store.has_passed(&key)? {
             return Ok(Some(Colour::Green));
         }

@@ -66,6 +66,16 @@ impl Repo {
         Ok(Self { work_tree, git_dir, common_dir, idle: Mutex::new(vec![with_named_config(git)?]) })
     }
 
+    /// Makes a repository in `folder` whose one commit has no files.
+    pub fn create_empty(folder: &Path) -> Result<Self> {
+        tune_libgit2();
+        let git = Repository::init(folder)?;
+        let (author, tree) =
+            (super::commit::identity(&git, "AUTHOR")?, git.treebuilder(None)?.write()?);
+        git.commit(Some("HEAD"), &author, &author, "Start\n", &git.find_tree(tree)?, &[])?;
+        Self::discover(folder)
+    }
+
     pub(super) fn git(&self) -> Result<Handle<'_>> {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let git = match idle {

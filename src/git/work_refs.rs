@@ -62,6 +62,18 @@ impl Repo {
         Ok(branch)
     }
 
+    /// Puts the checkpoints of a run with no task, which end in `last`, on a branch, and names it.
+    pub fn keep_run(&self, run: &RunId, base: Oid, mut last: Oid, tree: Oid) -> Result<String> {
+        if self.tree_of(last)? != tree {
+            last = self.draft_commit(tree, last, &format!("Unfinished step of run {run}\n"))?;
+        }
+        self.sync_commit(last, base)?;
+        let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/run")?).is_some();
+        let branch = format!("{}/{run}", if taken { "cloche-run" } else { "cloche/run" });
+        self.git()?.reference(&format!("refs/heads/{branch}"), last, true, "cloche: keep work")?;
+        Ok(branch)
+    }
+
     /// Removes the branch of a task that has now landed.
     pub fn drop_kept(&self, task: &TaskId) -> Result<()> {
         let branch = self.task_branch(task)?;
@@ -91,7 +103,12 @@ impl Repo {
 
     /// libgit2 made these locks, so they bear no mark, but only cloche writes such refs.
     pub(super) fn clear_work_ref_locks(&self, _: &RepoLock) -> Result<()> {
-        for folder in ["refs/cloche/runs", "refs/heads/cloche/task", "refs/heads/cloche-task"] {
+        for folder in [
+            "refs/cloche/runs",
+            "refs/heads/cloche/run",
+            "refs/heads/cloche/task",
+            "refs/heads/cloche-task",
+        ] {
             let entries =
                 std::fs::read_dir(self.common_dir().join(folder)).into_iter().flatten().flatten();
             let mut locks = entries

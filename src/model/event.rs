@@ -74,6 +74,9 @@ pub enum Event {
     },
     RunCompleted {
         result: RunState,
+        /// The branch that holds its change, unless that has landed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        branch: Option<String>,
     },
     TaskFinished(Outcome),
     LoopFinished {

@@ -1,31 +1,53 @@
-//! A person's approval of a held change.
+//! A person's answer to a run that is held.
 
 use super::checkpoint::Checkpoint;
 use crate::git::Repo;
 use crate::model::{Error, Result, Task};
 use crate::store::{Pause, RunRecord, Store};
 
-/// Approves the run's change, for the task as it now reads. False if the run is not held.
-pub fn approve(store: &Store, repo: &Repo, run: &RunRecord, task: &Task) -> Result<bool> {
-    if !matches!(run.pause, Some(Pause::Held | Pause::Approved)) {
-        return Ok(false);
+/// What a held run waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    /// Its change is finished.
+    ToLand,
+    /// A step of its workflow asks.
+    AtStep,
+}
+
+/// Records an approval, or the reason for a rejection, for the task as it now reads. `None` if the
+/// run is not held.
+pub fn answer(
+    store: &Store,
+    repo: &Repo,
+    (run, task): (&RunRecord, &Task),
+    answer: Result<(), String>,
+) -> Result<Option<Waiting>> {
+    let is_held = matches!(run.pause, Some(Pause::Held | Pause::Approved));
+    let Some(Ok(mut checkpoint)) = store.checkpoint::<Checkpoint>(&run.id)?.filter(|_| is_held)
+    else {
+        return Ok(None);
+    };
+    if let Some(branch) = run.outcome.as_ref().and_then(|it| it.branch.as_ref())
+        && let Some(tip) = repo.find_tip(branch)?
+        && repo.tree_of(tip)? != checkpoint.tree
+    {
+        return Err(Error::usage(format!(
+            "the branch {branch} has been changed, and only the change as it was held can land"
+        ))
+        .hint("merge the branch yourself and close the task; or rename it, and approve again"));
     }
-    if let Some(Ok(mut checkpoint)) = store.checkpoint::<Checkpoint>(&run.id)? {
-        if let Some(branch) = run.outcome.as_ref().and_then(|it| it.branch.as_ref())
-            && let Some(tip) = repo.find_tip(branch)?
-            && repo.tree_of(tip)? != checkpoint.tree
-        {
-            return Err(Error::usage(format!(
-                "the branch {branch} has been changed, and only the change as it was held can land"
-            ))
-            .hint(
-                "merge the branch yourself and close the task; or rename it, and approve again",
-            ));
+    let waiting = match (&mut checkpoint.awaited, answer) {
+        (Some(awaited), answer) => {
+            awaited.answer = Some(answer);
+            Waiting::AtStep
         }
-        if checkpoint.fingerprint != task.fingerprint() {
-            checkpoint.fingerprint = task.fingerprint();
-            store.save_progress(&run.id, &checkpoint.progress()?)?;
+        (None, Ok(())) => Waiting::ToLand,
+        (None, Err(_)) => {
+            return Err(Error::usage("its change is finished, so no step can take a rejection")
+                .hint("edit the task to say what is wrong, and the next loop starts it afresh"));
         }
-    }
-    Ok(run.pause == Some(Pause::Approved) || store.approve(&run.id)?)
+    };
+    checkpoint.fingerprint = task.fingerprint();
+    store.save_progress(&run.id, &checkpoint.progress()?)?;
+    Ok((run.pause == Some(Pause::Approved) || store.approve(&run.id)?).then_some(waiting))
 }

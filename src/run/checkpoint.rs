@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::ending::Halt;
+use super::flow::{Flow, Position};
 use super::session::Session;
 use crate::git::{self, Oid};
 use crate::model::{Result, Task};
 use crate::store::Progress;
-use crate::workflow::Engine;
 
 /// Stored after each step. A field that is added needs a default, for those stored earlier.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,12 +21,14 @@ pub struct Checkpoint {
     pub base: Oid,
     #[serde(with = "git::hex")]
     pub tree: Oid,
-    /// A commit of `tree`, once that differs from the base.
-    pub commit: Option<String>,
-    pub engine: Engine,
+    /// A commit of `tree`, which descends from that of each earlier checkpoint on this base.
+    #[serde(with = "git::hex")]
+    pub commit: Oid,
+    pub flow: Flow,
     pub session: Session,
-    /// The number and name of the step that ended last.
-    pub last_step: Option<(u32, String)>,
+    /// The highest number of a step that has ended.
+    pub last_step: u32,
+    pub awaited: Option<Awaited>,
     /// A step that keeps its edits has run, so that no change means that it made none.
     pub has_worked: bool,
     pub halt: Option<Halt>,
@@ -35,7 +37,21 @@ pub struct Checkpoint {
     pub is_approved: bool,
 }
 
+/// A step that waits for a person.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Awaited {
+    pub at: Position,
+    pub request: String,
+    /// An approval, or the reason for a rejection.
+    pub answer: Option<Result<(), String>>,
+}
+
 impl Checkpoint {
+    /// Whether more steps may start.
+    pub fn is_working(&self) -> bool {
+        !self.is_ready && self.halt.is_none() && self.awaited.iter().all(|it| it.answer.is_some())
+    }
+
     pub fn progress(&self) -> Result<Progress> {
         Progress::new(self.base.to_string(), self.tree.to_string(), self)
     }
@@ -53,7 +69,7 @@ impl Checkpoint {
 
     pub fn rebase(&mut self, base: Oid, tree: Oid, task: &Task) {
         (self.base, self.tree, self.fingerprint) = (base, tree, task.fingerprint());
-        (self.is_ready, self.is_approved) = (false, false);
+        (self.commit, self.is_ready, self.is_approved) = (base, false, false);
         self.session.set_verdict(None);
     }
 }

@@ -6,7 +6,7 @@ use super::Run;
 use super::checkpoint::Checkpoint;
 use super::session::Cause;
 use crate::git::Repo;
-use crate::landing::Target;
+use crate::landing::{Lander, Target};
 use crate::model::{
     Error, ErrorKind, Event, Outcome, Result, RunId, RunState, Status, TaskId, text,
 };
@@ -28,7 +28,11 @@ pub enum Halt {
 
 pub enum Ending {
     Landed(Outcome),
+    /// A run with no task has passed its workflow.
+    Done,
     Halted(Halt),
+    /// A step asks a person this.
+    Waiting(String),
     Held(String),
     Busy(String),
     Withdrawn(String),
@@ -77,25 +81,35 @@ impl Record {
 }
 
 impl Run<'_> {
-    pub(super) fn finish(self, ending: Ending) -> Report {
+    /// `lander` is that of the task's backlog, if there is a task.
+    pub(super) fn finish(self, ending: Ending, lander: Option<Lander>) -> Report {
         let mut fault = None;
-        let (state, outcome) = match self.describe(ending, &mut fault) {
+        let (state, mut outcome) = match self.describe(ending, &mut fault) {
             Ok(landed) => (RunState::Succeeded, landed),
             Err(record) => {
                 let Record { status, state, reason, hint, .. } = &*record;
                 let reason = self.runner.workshop.secrets.redact(reason).into_owned();
-                let hint = Some(hint.clone());
+                let hint = self.has_task.then(|| hint.clone());
                 let mut outcome =
                     Outcome { status: *status, reason, commit: None, branch: None, hint };
                 // A run that can't be recorded stays `running`, and the next start recovers it.
-                if let Err(error) = self.record(&record, &mut outcome) {
+                if let Err(error) = self.record(&record, &mut outcome, lander) {
                     fault.get_or_insert(error);
                 }
                 (*state, outcome)
             }
         };
-        self.events.emit(Event::RunCompleted { result: state });
-        self.events.emit(Event::TaskFinished(outcome.clone()));
+        if !self.has_task {
+            outcome.hint =
+                (state != RunState::Succeeded).then(|| format!("see `cloche logs {}`", self.id));
+            if let Some(Error { message, hints, .. }) = fault.clone() {
+                self.events.emit(Event::Error { message, hints });
+            }
+        }
+        self.events.emit(Event::RunCompleted { result: state, branch: outcome.branch.clone() });
+        if self.has_task {
+            self.events.emit(Event::TaskFinished(outcome.clone()));
+        }
         let setback =
             self.checkpoint.session.setback().filter(|_| outcome.status == Status::Failed);
         let cause = setback.and_then(|it| it.cause.clone());
@@ -107,6 +121,20 @@ impl Run<'_> {
         let retry = format!("edit the task, or run `cloche task retry {id}`");
         Err(Box::new(match ending {
             Ending::Landed(outcome) => return Ok(outcome),
+            Ending::Done => Record {
+                status: Status::Passed,
+                state: RunState::Succeeded,
+                ..Record::parked("the workflow is done".to_owned(), String::new())
+            },
+            Ending::Waiting(request) => {
+                let request = text::head_and_tail(request.trim(), LONGEST_QUESTION);
+                let hint =
+                    format!("run `cloche task approve {id}`, or `cloche task reject {id} REASON`");
+                Record {
+                    pause: Some(Pause::Held),
+                    ..Record::parked(format!("it waits for approval: {request}"), hint)
+                }
+            }
             Ending::Halted(Halt::Failed(reason)) => {
                 let parks = self.task.is_parked()
                     || self.task.attempts() + 1 >= self.runner.workshop.config.budgets.max_runs;
@@ -182,19 +210,20 @@ impl Run<'_> {
         }))
     }
 
-    fn record(&self, record: &Record, outcome: &mut Outcome) -> Result<()> {
-        let lander = self.runner.lander;
-        let repo = &lander.target.repo;
-        outcome.branch = keep(repo, &self.id, &self.task.id, &self.checkpoint)?;
-        let note = record.parks.map(|park| self.note(record, outcome, park));
-        lander.store.finish_run(&self.id, record.state, outcome, record.pause, note.as_ref())?;
+    fn record(&self, record: &Record, outcome: &mut Outcome, lander: Option<Lander>) -> Result<()> {
+        let (repo, store) = (&self.runner.workshop.repo, self.runner.store);
+        let task = self.has_task.then_some(&self.task.id);
+        outcome.branch = keep(repo, &self.id, task, &self.checkpoint)?;
+        let note = task.and(record.parks).map(|park| self.note(record, outcome, park));
+        let pause = task.and(record.pause);
+        store.finish_run(&self.id, record.state, outcome, pause, note.as_ref())?;
         // The branch of a run that was cut has more than its checkpoint, which needs the pin.
-        if record.pause.is_none() {
+        if pause.is_none() {
             repo.unpin(&self.id)?;
         }
         // A failure's note waits for the loop's end, as its cause may yet prove to lie outside.
         let urgent = note.filter(|_| record.status == Status::Stopped);
-        urgent.map_or(Ok(()), |note| lander.post_note(&note))
+        urgent.zip(lander).map_or(Ok(()), |(note, lander)| lander.post_note(&note))
     }
 
     fn note(&self, record: &Record, outcome: &Outcome, park: bool) -> Edit {
@@ -214,16 +243,17 @@ fn interrupted() -> Record {
     Record::paused("interrupted".to_owned(), "run the same command again, and it goes on from here")
 }
 
-/// Puts the change so far on the task's branch, if there is one.
+/// Puts the change so far on the task's branch, or else on one of the run's own.
 pub(super) fn keep(
     repo: &Repo,
     run: &RunId,
-    task: &TaskId,
-    Checkpoint { base, tree, .. }: &Checkpoint,
+    task: Option<&TaskId>,
+    Checkpoint { base, tree, commit, .. }: &Checkpoint,
 ) -> Result<Option<String>> {
     if *tree == repo.tree_of(*base)? {
         return Ok(None);
     }
+    let Some(task) = task else { return repo.keep_run(run, *base, *commit, *tree).map(Some) };
     let message = format!("Work on {} that has not landed", task.escaped());
     repo.keep(task, run, *base, *tree, &message).map(Some)
 }

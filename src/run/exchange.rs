@@ -5,13 +5,61 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::Run;
+use super::step::Turn;
 use crate::git::files;
-use crate::model::{Secrets, Verdict};
-use crate::workflow::Step;
+use crate::model::{Result, Secrets, Verdict};
+use crate::workflow::{Action, Step};
+use crate::workshop::Berth;
 
-pub const INPUT: &str = "input.json";
+const INPUT: &str = "input.json";
+const PREVIOUS: &str = "previous.txt";
 pub const OUTPUT: &str = "output.json";
+/// The system limits a variable's size. The input file has the whole id.
+const LONGEST_ID: usize = 4096;
 const LARGEST_OUTPUT: u64 = 1 << 20;
+
+impl Run<'_> {
+    /// Writes a step's input, and gives its variables.
+    pub(super) fn hand_over(&self, turn: &Turn, berth: &Berth) -> Result<Vec<(String, String)>> {
+        let (place, launch) = (&turn.part.place, &turn.at.launch);
+        let input = json!({
+            "task": self.task,
+            "state": self.checkpoint.session.to_json(),
+            "run_id": self.id,
+            "step": launch.step,
+            "iteration": launch.iteration,
+        });
+        let input = format!("{:#}\n", redact(input, &place.workshop.secrets));
+        turn.keep(INPUT, &input)?;
+        files::clear(&berth.exchange, &[])?;
+        let put = |name: &str, text: &str| {
+            let owner = place.workshop.sandbox.owner();
+            files::create(&berth.exchange.join(name), text.as_bytes(), false, owner)
+        };
+        put(INPUT, &input)?;
+
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let inside = |name: &str| text(&berth.session.exchange().join(name));
+        let project = if place.is_host { &self.runner.root } else { berth.session.workspace() };
+        let id = self.task.id.as_str().chars().filter(|it| *it != '\0');
+        let mut variables = vec![
+            ("CLOCHE_TASK_ID", id.take(LONGEST_ID).collect()),
+            ("CLOCHE_RUN_ID", self.id.to_string()),
+            ("CLOCHE_ATTEMPT_ID", self.id.to_string()),
+            ("CLOCHE_STEP", launch.step.clone()),
+            ("CLOCHE_ITERATION", launch.iteration.to_string()),
+            ("CLOCHE_INPUT", inside(INPUT)),
+            ("CLOCHE_OUTPUT", inside(OUTPUT)),
+            ("CLOCHE_PROJECT_DIR", text(project)),
+        ];
+        if matches!(turn.step.action, Action::Script { .. } | Action::Poll { .. }) {
+            put(PREVIOUS, &self.previous_output(turn))?;
+            variables.push(("CLOCHE_PREV_OUTPUT", inside(PREVIOUS)));
+        }
+        Ok(variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+}
 
 /// The object that a step left in `folder`, if any, or what is wrong with it.
 pub fn read_output(folder: &Path) -> Result<Option<Map<String, Value>>, String> {

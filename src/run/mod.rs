@@ -1,49 +1,71 @@
 //! One task through its workflow, and again when landing asks for a repair.
 
 mod approval;
+mod call;
 mod checkpoint;
 mod ending;
 mod exchange;
-mod execute;
+mod floor;
+mod flow;
+mod post;
+mod program;
 mod prompt;
+mod result;
 mod resume;
 mod session;
 mod step;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-pub use self::approval::approve;
+pub use self::approval::{Waiting, answer};
 use self::checkpoint::Checkpoint;
 pub use self::ending::Report;
 use self::ending::{Ending, Halt};
-pub use self::resume::{recover, session_of, target_of};
+use self::flow::Position;
+use self::post::Post;
+pub use self::program::{Cast, Part, Place, Program};
+pub use self::resume::{recover, session_of, set_aside_taskless, target_of};
 pub use self::session::Cause;
-use crate::agent::Agent;
 use crate::gate::{Gate, Trial};
 use crate::landing::{Inbox, Lander, Landing, Protected, Repair, Submission};
-use crate::model::{Decision, Event, Events, Result, RunId, Task, Verdict, text};
-use crate::store::LoopId;
-use crate::workflow::{End, Next, Workflow};
-use crate::workshop::{Station, Workshop};
+use crate::model::{Error, Events, Result, RunId, Task};
+use crate::store::{LoopId, Store};
+use crate::workflow::Step;
+use crate::workshop::Workshop;
+
+/// Is given a step's name, and a piece of its output.
+pub type Echo = Arc<dyn Fn(&str, &[u8]) + Send + Sync>;
 
 /// What all runs of one loop share.
 pub struct Runner<'a> {
+    /// The configured sandbox's. A step's part may name another.
     pub workshop: &'a Workshop,
     pub gate: &'a Gate<'a>,
-    pub lander: Lander<'a>,
+    pub store: &'a Store,
     pub protected: &'a Protected,
-    pub workflow: &'a Workflow,
-    /// By step. `None` when only finished changes are to be landed.
-    pub agents: Option<&'a BTreeMap<String, Arc<dyn Agent>>>,
+    pub program: &'a Program,
+    /// Empty when only finished changes are to be landed.
+    pub cast: &'a Cast<'a>,
+    /// The user's checkout.
+    pub root: PathBuf,
     pub allows_red_base: bool,
     pub loop_id: LoopId,
     pub events: &'a Events,
+    pub echo: Option<Echo>,
     /// Cancelled by a signal.
     pub interrupt: &'a CancellationToken,
+}
+
+impl<'a> Runner<'a> {
+    fn step_at(&self, at: &Position) -> Result<(&'a Step, &'a Part<'a>)> {
+        let step = self.program.workflow(&at.workflow)?.step(&at.launch.step);
+        let part = self.cast.get(&(at.workflow.clone(), at.launch.step.clone()));
+        step.zip(part)
+            .ok_or_else(|| Error::usage(format!("nothing plays step `{}`", at.launch.step)))
+    }
 }
 
 /// A run's hold on one of the loop's workers.
@@ -58,14 +80,16 @@ pub trait Seat {
 pub struct Run<'a> {
     runner: &'a Runner<'a>,
     id: RunId,
+    /// With no task from a backlog, this holds the prompt that the run was given.
     task: Task,
+    has_task: bool,
     checkpoint: Checkpoint,
     /// Where its prompts, logs and diffs go.
     folder: PathBuf,
     events: Events,
     cancel: CancellationToken,
-    /// The agent's workspace and sandbox, while they hold the checkpoint's tree.
-    station: Option<Station<'a>>,
+    /// The workspace and sandbox of the last steps, while they hold the checkpoint's tree.
+    post: Option<Post<'a>>,
 }
 
 impl Run<'_> {
@@ -78,20 +102,36 @@ impl Run<'_> {
         self.cancel.clone()
     }
 
-    /// Takes the run to its end, and records that.
-    pub fn conduct(mut self, inbox: &Inbox, seat: &mut dyn Seat) -> Report {
+    /// Takes a task's run to its end, and records that.
+    pub fn conduct(mut self, lander: Lander, inbox: &Inbox, seat: &mut dyn Seat) -> Report {
         let _runtime = self.runner.workshop.runtime.enter();
         let ending = self.work_and_land(inbox, seat).unwrap_or_else(Ending::Cut);
-        self.station = None;
-        self.finish(ending)
+        self.post = None;
+        self.finish(ending, Some(lander))
+    }
+
+    /// The same for a run with no task, whose change is left on a branch.
+    pub fn conduct_alone(mut self) -> Report {
+        let _runtime = self.runner.workshop.runtime.enter();
+        let ending = self.work().map(|()| self.pause().unwrap_or(Ending::Done));
+        self.post = None;
+        self.finish(ending.unwrap_or_else(Ending::Cut), None)
+    }
+
+    /// Why the steps came to rest, unless the change is ready.
+    fn pause(&self) -> Option<Ending> {
+        let awaited =
+            self.checkpoint.awaited.as_ref().map(|it| Ending::Waiting(it.request.clone()));
+        self.checkpoint.halt.clone().map(Ending::Halted).or(awaited)
     }
 
     fn work_and_land(&mut self, inbox: &Inbox, seat: &mut dyn Seat) -> Result<Ending> {
         loop {
-            if let Some(halt) = self.work()? {
-                return Ok(Ending::Halted(halt));
+            self.work()?;
+            if let Some(ending) = self.pause() {
+                return Ok(ending);
             }
-            self.station = None;
+            self.post = None;
             let submission = self.submission();
             let trial = Trial { tree: submission.tree, checks: &submission.checks };
             seat.offer(self.runner.gate.recall(trial)?.is_none());
@@ -111,49 +151,6 @@ impl Run<'_> {
         }
     }
 
-    /// Runs steps until the change is ready to land, or the run must halt.
-    fn work(&mut self) -> Result<Option<Halt>> {
-        while !self.checkpoint.is_ready && self.checkpoint.halt.is_none() {
-            match self.checkpoint.engine.next(self.runner.workflow) {
-                Next::Run(launch) => self.step(&launch)?,
-                Next::Wait => self.checkpoint.engine.resume(),
-                Next::End(end) => {
-                    self.checkpoint.halt = self.judge(end)?;
-                    self.checkpoint.is_ready = self.checkpoint.halt.is_none();
-                    self.save()?;
-                }
-            }
-        }
-        Ok(self.checkpoint.halt.clone())
-    }
-
-    /// Why a workflow that has ended gives nothing to land, if it does not.
-    fn judge(&self, end: End) -> Result<Option<Halt>> {
-        let session = &self.checkpoint.session;
-        let or_failure = |plain: String| session.setback().map_or(plain, |it| it.reason.clone());
-        let reason = match end {
-            End::Done if !self.has_changes()? => return Ok(Some(Halt::NoChanges)),
-            End::Done if !self.runner.workflow.writes_verdict() => return Ok(None),
-            End::Done => match session.verdict() {
-                Some(Verdict::Pass) => return Ok(None),
-                Some(verdict) => or_failure(format!("the verdict is {verdict}")),
-                None => "the workflow ended with no verdict on the change as it is".to_owned(),
-            },
-            End::Aborted { .. } if session.decision() == Some(Decision::Stop) => {
-                return Ok(Some(Halt::Stop(session.text("notes"))));
-            }
-            End::Aborted { step, result } => {
-                or_failure(format!("the workflow aborted when `{step}` gave `{result}`"))
-            }
-            End::IterationsSpent => {
-                let spent = text::count(self.checkpoint.engine.iteration() as usize, "iteration");
-                format!("after {spent}, {}", or_failure("the workflow is not done".to_owned()))
-            }
-            End::Broken(reason) => format!("the workflow broke: {reason}"),
-        };
-        Ok(Some(Halt::Failed(reason)))
-    }
-
     fn has_changes(&self) -> Result<bool> {
         Ok(self.checkpoint.tree != self.runner.workshop.repo.tree_of(self.checkpoint.base)?)
     }
@@ -168,7 +165,7 @@ impl Run<'_> {
             checks: self.checks(),
             summary: session.text("summary"),
             is_approved: *is_approved,
-            log_stem: self.folder.join(format!("{:02}", last_step.as_ref().map_or(0, |it| it.0))),
+            log_stem: self.folder.join(format!("{last_step:02}")),
             events: self.events.clone(),
             cancel: self.cancel.clone(),
         }
@@ -190,7 +187,7 @@ impl Run<'_> {
         let Repair { base, tree, reason, evidence, task } = repair;
         let secrets = &self.runner.workshop.secrets;
         self.checkpoint.session.set_back(&reason, &secrets.redact(&evidence), None);
-        if !self.checkpoint.engine.repair(self.runner.workflow) {
+        if !self.checkpoint.flow.repair(&self.runner.program.root) {
             let reason = format!("{reason}, and no iteration is left to repair it");
             return Ok(Some(Ending::Halted(Halt::Failed(reason))));
         }
@@ -200,7 +197,7 @@ impl Run<'_> {
         self.checkpoint.rebase(base, tree, &self.task);
         self.pin()?;
         self.save()?;
-        if self.runner.agents.is_none() {
+        if self.runner.cast.is_empty() {
             return Ok(Some(Ending::NeedsRepair(reason)));
         }
         self.events.info(format!("back for repair: {reason}"));
@@ -208,24 +205,14 @@ impl Run<'_> {
     }
 
     fn save(&self) -> Result<()> {
-        self.runner.lander.store.save_progress(&self.id, &self.checkpoint.progress()?)
+        self.runner.store.save_progress(&self.id, &self.checkpoint.progress()?)
     }
 
-    /// Keeps the checkpoint's tree from `git gc`.
+    /// Commits the checkpoint's tree, under a ref that keeps it from `git gc`.
     fn pin(&mut self) -> Result<()> {
-        let (repo, checkpoint) = (&self.runner.workshop.repo, &self.checkpoint);
-        let mut commit = None;
-        if self.has_changes()? {
-            let message = format!("Checkpoint of run {}\n", self.id);
-            let draft = repo.draft_commit(checkpoint.tree, checkpoint.base, &message)?;
-            repo.pin(&self.id, draft)?;
-            commit = Some(draft.to_string());
-        }
-        self.checkpoint.commit = commit;
-        Ok(())
-    }
-
-    fn announce(&self, reason: String) {
-        self.events.emit(Event::TaskStarted { title: self.task.title.clone(), reason });
+        let (repo, checkpoint) = (&self.runner.workshop.repo, &mut self.checkpoint);
+        let message = format!("Checkpoint of run {}\n", self.id);
+        checkpoint.commit = repo.draft_commit(checkpoint.tree, checkpoint.commit, &message)?;
+        repo.pin(&self.id, checkpoint.commit)
     }
 }

@@ -7,43 +7,81 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::Run;
-use crate::model::{Error, Result, Secrets, Task, text};
-use crate::sandbox::{Command, Exit, Limits, Output, Session, Stream};
+use super::call::Call;
+use super::flow::Spot;
+use super::step::Turn;
+use crate::model::{Error, ErrorKind, Result, Secrets, Task, text};
+use crate::sandbox::{Command, Exit, Limits, Session};
 use crate::store::StepRecord;
-use crate::workflow::{Launch, Scope, Template};
-use crate::workshop::Station;
+use crate::workflow::{Action, Scope, Template};
+use crate::workshop::Captured;
 
 const LONGEST_DIFF: usize = 400_000;
-const LONGEST_INSERT: usize = 1 << 20;
 const COMMAND_TIME: Duration = Duration::from_secs(30);
+/// Results that cloche gives by itself, so that an agent need not be told of them.
+const PLAIN_RESULTS: [&str; 5] = ["success", "fail", "give-up", "timeout", "token-limit"];
 
 impl Run<'_> {
     /// The inner error is the template's fault, and the outer one the machine's.
     pub(super) fn render(
         &self,
         template: &Template,
-        launch: &Launch,
-        env: &[(String, String)],
-        station: &mut Station,
+        turn: &Turn,
+        call: &mut Call,
     ) -> Result<Result<String>> {
-        let workdir = station.session()?.workspace().to_string_lossy().into_owned();
+        let (session, workshop) = (&mut call.berth.session, self.runner.workshop);
+        let workdir = session.workspace().to_string_lossy().into_owned();
         let mut variables = HashMap::from([("workdir", workdir)]);
         for name in template.variables() {
-            variables.extend(self.variable(name, launch)?.map(|value| (name, value)));
+            variables.extend(self.variable(name, turn)?.map(|value| (name, value)));
         }
-        let (cancel, secrets) = (&self.cancel, &self.runner.workshop.secrets);
-        station.with_session(async |session| {
-            match template.render(&mut InSandbox { variables, session, env, cancel, secrets }).await
-            {
-                Err(error) if error.kind != crate::model::ErrorKind::Usage => Err(error),
-                prompt => Ok(prompt.map(|it| secrets.redact(&it).into_owned())),
+        let mut scope = InSandbox {
+            variables,
+            session,
+            env: &call.env,
+            cancel: &self.cancel,
+            secrets: &workshop.secrets,
+        };
+        match workshop.runtime.block_on(template.render(&mut scope)) {
+            Err(error) if error.kind != ErrorKind::Usage => Err(error),
+            Err(fault) => Ok(Err(fault)),
+            Ok(text) => {
+                let text = text + &self.postscript(template, turn);
+                Ok(Ok(workshop.secrets.redact(&text).into_owned()))
             }
-        })
+        }
+    }
+
+    /// What an agent must know and its prompt leaves out: the request, and the results to choose from.
+    fn postscript(&self, template: &Template, turn: &Turn) -> String {
+        let (step, mut text) = (turn.step, String::new());
+        if !matches!(step.action, Action::Agent { .. }) {
+            return text;
+        }
+        let request =
+            if self.has_task { describe(&self.task) } else { self.task.description.clone() };
+        if !request.is_empty() && !template.uses("task") && !template.uses("task_description") {
+            let fence =
+                "`".repeat(request.split(|c| c != '`').map(str::len).fold(3, usize::max) + 1);
+            text += &format!("\n\n## The request\n\n{fence}data\n{request}\n{fence}\n");
+        }
+        let has_choice = step.results.iter().any(|it| !PLAIN_RESULTS.contains(&it.as_str()));
+        if has_choice && !step.writes_verdict && !step.writes_decision {
+            text += "\n\n## Your result\n\nEnd with a line that is exactly one of these:\n\n";
+            let own = step.results.iter().filter(|it| !PLAIN_RESULTS[2..].contains(&it.as_str()));
+            // Listed so that an agent which repeats its prompt names no result by that.
+            text.extend(own.map(|it| format!("- `CLOCHE_RESULT:{it}`\n")));
+        }
+        text
     }
 
     /// Built-in names come first, so that no step's output can stand in for the task or the diff.
-    fn variable(&self, name: &str, launch: &Launch) -> Result<Option<String>> {
+    fn variable(&self, name: &str, turn: &Turn) -> Result<Option<String>> {
         let (task, checkpoint, workshop) = (&self.task, &self.checkpoint, self.runner.workshop);
+        let (flow, at, launch) = (&checkpoint.flow, &turn.at, &turn.at.launch);
+        if let Some(step) = name.strip_prefix("step.").and_then(|it| it.strip_suffix(".output")) {
+            return Ok(Some(self.output(step, flow.output(at, step))));
+        }
         Ok(Some(match name {
             "workdir" => return Ok(None),
             "task_id" => text::one_line(task.id.as_str(), 200),
@@ -52,7 +90,9 @@ impl Run<'_> {
             "task" => describe(task),
             "criteria" => task.acceptance_criteria.clone(),
             "checks" => self.checks().join("\n"),
-            "gate" => workshop.config.gate()?.iter().map(|it| format!("{}\n", it.run)).collect(),
+            "gate" => {
+                workshop.config.gate.iter().flatten().map(|it| format!("{}\n", it.run)).collect()
+            }
             "protected" => self.runner.protected.describe(),
             "diff" => {
                 let base = workshop.repo.tree_of(checkpoint.base)?;
@@ -60,10 +100,12 @@ impl Run<'_> {
                 workshop.secrets.redact(&String::from_utf8_lossy(&patch)).into_owned()
             }
             "iteration" => launch.iteration.to_string(),
-            "max_iterations" => checkpoint.engine.max_iterations().to_string(),
-            "run_id" => self.id.to_string(),
+            "max_iterations" => flow.max_iterations(at).to_string(),
+            "workflow" => at.workflow.clone(),
+            "prev_step" => flow.previous(at).map(|(step, _)| step.to_owned()).unwrap_or_default(),
+            "run_id" | "attempt_id" => self.id.to_string(),
             "step_name" => launch.step.clone(),
-            "prev_output" => self.previous_output(),
+            "prev_output" => self.previous_output(turn),
             "plan" | "summary" | "notes" | "verdict" | "last_failure" => {
                 checkpoint.session.text(name)
             }
@@ -71,11 +113,25 @@ impl Run<'_> {
         }))
     }
 
-    fn previous_output(&self) -> String {
-        let Some((number, name)) = &self.checkpoint.last_step else { return String::new() };
-        let log = self.folder.join(StepRecord::file_stem(*number, name) + ".log");
+    pub(super) fn previous_output(&self, turn: &Turn) -> String {
+        let (flow, at) = (&self.checkpoint.flow, &turn.at);
+        let named = turn.step.prompt_step.as_deref().map(|step| (step, flow.output(at, step)));
+        named
+            .or_else(|| flow.previous(at))
+            .map(|(step, spot)| self.output(step, spot))
+            .unwrap_or_default()
+    }
+
+    /// What a step printed, raw but for its result markers. Empty if it has not run.
+    fn output(&self, step: &str, spot: Option<Spot>) -> String {
+        let Some(Spot { number, offset }) = spot else { return String::new() };
+        let log = self.folder.join(StepRecord::file_stem(number, step) + ".log");
         let bytes = std::fs::read(log).unwrap_or_default();
-        text::head_and_tail(&String::from_utf8_lossy(&bytes), LONGEST_INSERT).into_owned()
+        let printed = String::from_utf8_lossy(bytes.get(offset..).unwrap_or_default());
+        let lines = printed
+            .split_inclusive('\n')
+            .filter(|it| !it.trim_start().starts_with("CLOCHE_RESULT:"));
+        text::head_and_tail(&lines.collect::<String>(), Captured::MOST).into_owned()
     }
 }
 
@@ -111,11 +167,10 @@ impl InSandbox<'_> {
         let (command, mut captured) =
             (Command { limits, env: self.env.to_vec(), ..command }, Captured::default());
         let exit = self.session.exec(command, &mut captured).await?;
+        let is_whole = captured.stdout().len() <= Captured::MOST;
         // Before anything cuts the text, and with it a secret.
-        let redact =
-            |bytes: Vec<u8>| self.secrets.redact(&String::from_utf8_lossy(&bytes)).into_owned();
-        let is_whole = captured.0[0].len() <= LONGEST_INSERT;
-        let [stdout, stderr] = captured.0.map(redact);
+        let [stdout, stderr] =
+            [captured.stdout(), captured.stderr()].map(|it| self.secrets.redact(&it).into_owned());
         match exit {
             Exit::Cancelled => Err(Error::interrupted()),
             Exit::Code(0) if is_whole => Ok(stdout),
@@ -141,16 +196,5 @@ impl Scope for InSandbox<'_> {
         let argv = ["cat", "--", path].map(String::from).to_vec();
         let what = format!("reading the prompt's file `{}`", text::one_line(path, 100));
         self.capture(Command { argv, ..Command::default() }, what).await
-    }
-}
-
-/// Stdout and stderr, each to one byte past the limit.
-#[derive(Default)]
-struct Captured([Vec<u8>; 2]);
-
-impl Output for Captured {
-    fn write(&mut self, stream: Stream, bytes: &[u8]) {
-        let kept = &mut self.0[usize::from(stream == Stream::Stderr)];
-        kept.extend_from_slice(&bytes[..bytes.len().min(LONGEST_INSERT + 1 - kept.len())]);
     }
 }

@@ -1,66 +1,84 @@
 //! Starting a run, afresh or from a checkpoint, and setting aside those of a dead process.
 
 use super::checkpoint::Checkpoint;
+use super::flow::Flow;
 use super::session::Session;
 use super::{Run, Runner, ending};
-use crate::git::Repo;
 use crate::git::files::At;
-use crate::landing::{Lander, Recovered};
-use crate::model::{Events, Outcome, Result, RunId, RunState, Status, Task, text};
+use crate::git::{Oid, Repo};
+use crate::landing::{Lander, Recovered, Target};
+use crate::model::{Event, Events, Outcome, Result, RunId, RunState, Status, Task, text};
 use crate::store::{NewRun, Pause, RunRecord, Store};
 use crate::tracker::Edit;
-use crate::workflow::Engine;
 
 impl Runner<'_> {
     /// Claims a task. `reason` says why it was picked.
-    pub fn start(&self, task: Task, mut reason: String) -> Result<Run<'_>> {
-        let store = self.lander.store;
-        let (id, checkpoint) = match self.resumable(&task)? {
+    pub fn start(&self, target: &Target, task: Task, mut reason: String) -> Result<Run<'_>> {
+        let (id, checkpoint) = match self.resumable(target, &task)? {
             Some((id, checkpoint)) => {
-                store.resume_run(self.loop_id, &id, &checkpoint.progress()?)?;
+                self.store.resume_run(self.loop_id, &id, &checkpoint.progress()?)?;
                 reason.push_str("; going on from its checkpoint");
                 (id, checkpoint)
             }
-            None => self.begin(&task)?,
+            // The caller read the backlog first, so this tip has every blocker that it saw closed.
+            None => self.begin(&task, Some(&target.branch), target.tip()?)?,
         };
-        let folder = store.folder_of(&id);
-        std::fs::create_dir_all(&folder).at("create", &folder)?;
-        let (events, cancel) =
-            (self.events.of_run(&id, Some(&task.id)), self.interrupt.child_token());
-        let run = Run { runner: self, id, task, checkpoint, folder, events, cancel, station: None };
-        run.announce(reason);
+        let run = self.assemble(id, task, true, checkpoint)?;
+        run.events.emit(Event::TaskStarted { title: run.task.title.clone(), reason });
         Ok(run)
     }
 
-    fn begin(&self, task: &Task) -> Result<(RunId, Checkpoint)> {
-        let (Lander { target, store, .. }, workflow) = (self.lander, self.workflow);
-        // The caller read the backlog first, so this tip has every blocker that it saw closed.
-        let base = target.tip()?;
+    /// Starts a run that has a prompt in place of a task.
+    pub fn start_alone(&self, base: Oid, prompt: &str) -> Result<Run<'_>> {
+        let title = text::one_line(prompt.lines().next().unwrap_or(&self.program.root.name), 80);
+        let task = Task { title, description: prompt.to_owned(), ..Task::default() };
+        let (id, checkpoint) = self.begin(&task, None, base)?;
+        self.assemble(id, task, false, checkpoint)
+    }
+
+    fn assemble(
+        &self,
+        id: RunId,
+        task: Task,
+        has_task: bool,
+        checkpoint: Checkpoint,
+    ) -> Result<Run<'_>> {
+        let folder = self.store.folder_of(&id);
+        std::fs::create_dir_all(&folder).at("create", &folder)?;
+        let events = self.events.of_run(&id, has_task.then_some(&task.id));
+        let cancel = self.interrupt.child_token();
+        Ok(Run { runner: self, id, task, has_task, checkpoint, folder, events, cancel, post: None })
+    }
+
+    /// A run with no `target` has no task either.
+    fn begin(&self, task: &Task, target: Option<&str>, base: Oid) -> Result<(RunId, Checkpoint)> {
+        let (store, workflow) = (self.store, &self.program.root);
         let checkpoint = Checkpoint {
-            target: target.branch.clone(),
+            target: target.unwrap_or_default().to_owned(),
             fingerprint: task.fingerprint(),
             digest: workflow.digest.clone(),
             base,
-            tree: target.repo.tree_of(base)?,
-            commit: None,
-            engine: Engine::new(workflow, self.workshop.config.budgets.max_iterations),
+            tree: self.workshop.repo.tree_of(base)?,
+            commit: base,
+            flow: Flow::new(workflow, self.workshop.config.budgets.max_iterations),
             session: Session::default(),
-            last_step: None,
+            last_step: 0,
+            awaited: None,
             has_worked: false,
             halt: None,
             is_ready: false,
             is_approved: false,
         };
         let title = &self.workshop.secrets.redact(&task.title);
-        let run = NewRun { task: Some(&task.id), title, workflow: &workflow.name };
+        let run = NewRun { task: target.map(|_| &task.id), title, workflow: &workflow.name };
         let id = store.begin_run(self.loop_id, &run)?;
         store.save_progress(&id, &checkpoint.progress()?)?;
         Ok((id, checkpoint))
     }
 
     /// The task's last run, if it was only paused and its work is still to the point.
-    fn resumable(&self, task: &Task) -> Result<Option<(RunId, Checkpoint)>> {
-        let Lander { target, store, .. } = self.lander;
+    fn resumable(&self, target: &Target, task: &Task) -> Result<Option<(RunId, Checkpoint)>> {
+        let store = self.store;
         let Some(RunRecord { id, pause: Some(pause), .. }) =
             store.runs_of(&task.id)?.into_iter().next()
         else {
@@ -75,12 +93,12 @@ impl Runner<'_> {
             Some(Ok(it)) if it.fingerprint != task.fingerprint() => {
                 Some("the task has been edited".to_owned())
             }
-            Some(Ok(it)) if !it.is_ready && it.digest != self.workflow.digest => {
+            Some(Ok(it)) if !it.is_ready && it.digest != self.program.root.digest => {
                 Some("the workflow has changed".to_owned())
             }
             Some(Ok(mut checkpoint)) => {
-                checkpoint.is_approved |= is_approved;
-                checkpoint.engine.resume();
+                checkpoint.is_approved |= is_approved && checkpoint.is_ready;
+                checkpoint.flow.resume();
                 return Ok(Some((id, checkpoint)));
             }
         };
@@ -124,33 +142,54 @@ pub fn session_of(store: &Store, run: &RunId) -> Result<serde_json::Value> {
 pub fn recover(lander: Lander, events: &Events) -> Result<Vec<Recovered>> {
     let (store, repo) = (lander.store, &lander.target.repo);
     let mut landed: Vec<_> = lander.recover()?.into_iter().collect();
-    for RunRecord { id, task_id, .. } in store.running()? {
-        store.mark_unended_steps(&id)?;
-        let mut outcome = Outcome {
-            status: Status::Stopped,
-            reason: "its process died".to_owned(),
-            commit: None,
-            branch: None,
-            hint: Some("the next loop goes on from its checkpoint".to_owned()),
-        };
-        let mut pause = Some(Pause::Interrupted);
-        match load(store, repo, &id)?.zip(task_id) {
-            Some((Ok(checkpoint), task)) => {
-                if let Some(outcome) = lander.reconcile(&id, &task, checkpoint.base)? {
-                    landed.push(Recovered { run: id, task, outcome });
-                    continue;
-                }
-                outcome.branch = ending::keep(repo, &id, &task, &checkpoint)?;
-                events.info(format!("run {id} was cut short; its work is kept"));
-            }
-            Some((Err(damage), _)) => {
-                events.warn(format!("run {id} is set aside: {damage}"));
-                (outcome.reason, outcome.hint, pause) = (damage, None, None);
-                repo.unpin(&id)?;
-            }
-            None => pause = None,
+    for run in store.running()? {
+        let checkpoint = load(store, repo, &run.id)?;
+        if let (Some(task), Some(Ok(checkpoint))) = (&run.task_id, &checkpoint)
+            && let Some(outcome) = lander.reconcile(&run.id, task, checkpoint.base)?
+        {
+            landed.push(Recovered { task: task.clone(), run: run.id, outcome });
+            continue;
         }
-        store.finish_run(&id, RunState::Cancelled, &outcome, pause, None::<&Edit>)?;
+        set_aside(store, repo, run, checkpoint, events)?;
     }
     Ok(landed)
+}
+
+/// Like [`recover`], for a process that has no backlog, and so leaves tasks' runs to the next loop.
+pub fn set_aside_taskless(store: &Store, repo: &Repo, events: &Events) -> Result<()> {
+    for run in store.running()?.into_iter().filter(|it| it.task_id.is_none()) {
+        let checkpoint = load(store, repo, &run.id)?;
+        set_aside(store, repo, run, checkpoint, events)?;
+    }
+    Ok(())
+}
+
+fn set_aside(
+    store: &Store,
+    repo: &Repo,
+    RunRecord { id, task_id, .. }: RunRecord,
+    checkpoint: Option<Result<Checkpoint, String>>,
+    events: &Events,
+) -> Result<()> {
+    store.mark_unended_steps(&id)?;
+    let (status, reason) = (Status::Stopped, "its process died".to_owned());
+    let mut outcome = Outcome { status, reason, commit: None, branch: None, hint: None };
+    let mut pause = None;
+    match checkpoint {
+        Some(Ok(checkpoint)) => {
+            outcome.branch = ending::keep(repo, &id, task_id.as_ref(), &checkpoint)?;
+            pause = task_id.map(|_| Pause::Interrupted);
+            outcome.hint = pause.map(|_| "the next loop goes on from its checkpoint".to_owned());
+            events.info(format!("run {id} was cut short; its work is kept"));
+        }
+        Some(Err(damage)) => {
+            events.warn(format!("run {id} is set aside: {damage}"));
+            outcome.reason = damage;
+        }
+        None => {}
+    }
+    if pause.is_none() {
+        repo.unpin(&id)?;
+    }
+    store.finish_run(&id, RunState::Cancelled, &outcome, pause, None::<&Edit>)
 }

@@ -1,31 +1,42 @@
-//! One step: its gate, its command, and what follows from how that ended.
+//! One step, from its record's opening to the checkpoint after it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 
-use super::Run;
+use super::call::{Call, Ran, thinned};
+use super::checkpoint::Awaited;
 use super::ending::Halt;
-use super::exchange;
-use super::session::{Cause, Said};
-use crate::gate::{Colour, Trial};
+use super::flow::{Position, Spot, TIMEOUT, TOKEN_LIMIT};
+use super::post::Post;
+use super::result::FAIL;
+use super::{Part, Run, exchange};
+use crate::git::Oid;
 use crate::git::files::At;
-use crate::model::{Decision, Error, ErrorKind, Event, Result, Verdict, text};
-use crate::sandbox::Exit;
+use crate::model::{Decision, Error, ErrorKind, Event, Result, Verdict};
+use crate::sandbox::{Exit, Limits};
 use crate::store::StepRecord;
-use crate::workflow::{Action, Launch, Step};
+use crate::workflow::{Action, End, Step, Template, TokenLimit};
 use crate::workshop::Log;
 
-const FAIL: &str = "fail";
 const LONGEST_DIFF: usize = 4 << 20;
+const POLL_TIME: Duration = Duration::from_secs(72 * 3600);
+const STEP_TOKENS: TokenLimit = TokenLimit::Tokens(500_000);
 
 /// A step that is under way.
 pub(super) struct Turn<'a> {
     pub step: &'a Step,
-    pub launch: &'a Launch,
+    pub part: &'a Part<'a>,
+    pub at: Position,
     pub log: Log,
+    /// A judge's own station.
+    pub post: Option<Post<'a>>,
+    spot: Spot,
     /// What the paths of its files start with.
     stem: PathBuf,
+    /// The change as it found it.
+    before: Oid,
 }
 
 impl Turn<'_> {
@@ -36,223 +47,279 @@ impl Turn<'_> {
     }
 }
 
-/// How a step's command ended.
-pub(super) struct Ran {
-    pub exit: Exit,
-    /// Why it did not finish, whatever its exit code.
-    pub failure: Option<String>,
-    pub marker: Option<String>,
-    pub output: Result<Option<Map<String, Value>>, String>,
+pub(super) enum Begun<'a> {
+    Calling(Box<Call<'a>>),
+    /// Its sub-workflow's steps come next.
+    Entered,
+    Over(Over),
 }
 
-impl Run<'_> {
-    /// Runs a step and stores the checkpoint after it. After an error the stored one still stands.
-    pub(super) fn step(&mut self, launch: &Launch) -> Result<()> {
-        let (store, workflow) = (self.runner.lander.store, self.runner.workflow);
+pub(super) enum Over {
+    Ran(String),
+    Skipped(String),
+    /// It is handed out again once a person has answered.
+    Waiting,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn open(&mut self, at: Position) -> Result<Turn<'a>> {
         if self.cancel.is_cancelled() {
             return Err(Error::interrupted());
         }
-        let (step_name, iteration) = (launch.step.clone(), launch.iteration);
-        let number = store.begin_step(&self.id, &step_name, iteration)?;
-        self.events.emit(Event::StepStarted {
-            step_name: step_name.clone(),
-            step_number: number,
-            iteration,
-        });
+        let ((step, part), iteration) = (self.runner.step_at(&at)?, at.launch.iteration);
+        let number = self.runner.store.begin_step(&self.id, &step.name, iteration)?;
+        let step_name = step.name.clone();
+        self.events.emit(Event::StepStarted { step_name, step_number: number, iteration });
+        let stem = self.folder.join(StepRecord::file_stem(number, &step.name));
+        let mut log =
+            Log::create(&stem.with_added_extension("log"), &self.runner.workshop.secrets)?;
+        if let Some(echo) = self.runner.echo.clone() {
+            let name = step.name.clone();
+            log.copy_to(move |bytes| echo(&name, bytes));
+        }
+        let (spot, before) = (Spot { number, offset: 0 }, self.checkpoint.tree);
+        Ok(Turn { step, part, at, log, post: None, spot, stem, before })
+    }
 
-        let stored = self.perform_and_log(launch, number).and_then(|result| {
+    /// Does all that comes before a step's own command, which may be all there is.
+    pub(super) fn begin(
+        &mut self,
+        turn: &mut Turn<'a>,
+        cancel: &CancellationToken,
+        is_alone: bool,
+    ) -> Result<Begun<'a>> {
+        let (step, over) =
+            (turn.step, |result: &str| Ok(Begun::Over(Over::Ran(result.to_owned()))));
+        if let Some(result) = self.answer(turn) {
+            return over(&result);
+        }
+        if step.skip.is_some() {
+            let mut call = self.prepare_call(turn, cancel)?;
+            let skipped = call.skips(&mut turn.log)?;
+            self.station(turn)?.take_back(call.berth);
+            if is_alone {
+                self.take_edits(turn)?;
+            }
+            if let Some(result) = skipped {
+                return Ok(Begun::Over(Over::Skipped(result)));
+            }
+        }
+        let workflow = self.runner.program.workflow(&turn.at.workflow)?;
+        if [step.token_limit, workflow.token_limit].contains(&Some(TokenLimit::Tokens(0))) {
+            return over(TOKEN_LIMIT);
+        }
+        if (step.gate || matches!(step.action, Action::Gate)) && !self.passes_gate(turn)? {
+            return over(FAIL);
+        }
+        let has_passed = self.checkpoint.session.verdict() == Some(Verdict::Pass);
+        let template = match &step.action {
+            Action::Gate => return over(&self.pass_unreviewed(step)),
+            Action::Workflow { name } => {
+                let callee = self.runner.program.workflow(name)?;
+                self.checkpoint.flow.enter(&turn.at, turn.spot.number, callee, step.timeout);
+                return Ok(Begun::Entered);
+            }
+            Action::Agent { .. } if step.writes_decision && !step.writes_verdict && has_passed => {
+                return over(&self.decide(Decision::Close)?);
+            }
+            Action::Agent { prompt: template } | Action::Approval { request: template } => {
+                Some(template)
+            }
+            Action::Script { .. } | Action::Poll { .. } => None,
+        };
+        if step.writes_verdict {
+            self.checkpoint.session.set_verdict(None);
+        }
+        let call = self.prepare_call(turn, cancel)?;
+        self.add_prompt(turn, call, template)
+    }
+
+    fn add_prompt(
+        &mut self,
+        turn: &mut Turn<'a>,
+        mut call: Call<'a>,
+        template: Option<&Template>,
+    ) -> Result<Begun<'a>> {
+        let step = turn.step;
+        let rendered = template.map(|it| self.render(it, turn, &mut call)).transpose()?;
+        let over = match rendered.transpose() {
+            Err(fault) => {
+                Over::Ran(self.halt(Halt::Failed(format!("step `{}`: {fault}", step.name))))
+            }
+            Ok(Some(request)) if matches!(step.action, Action::Approval { .. }) => {
+                turn.log.note(&request);
+                self.checkpoint.awaited =
+                    Some(Awaited { at: turn.at.clone(), request, answer: None });
+                Over::Waiting
+            }
+            Ok(prompt) => {
+                prompt.as_ref().map(|it| turn.keep("prompt.md", it)).transpose()?;
+                call.prompt = prompt.unwrap_or_default();
+                turn.spot.offset = turn.log.begin("");
+                return Ok(Begun::Calling(Box::new(call)));
+            }
+        };
+        self.station(turn)?.take_back(call.berth);
+        Ok(Begun::Over(over))
+    }
+
+    /// The result of a step that waited for a person, who has answered.
+    fn answer(&mut self, turn: &mut Turn) -> Option<String> {
+        let answer = self.checkpoint.awaited.take_if(|it| it.at == turn.at)?.answer?;
+        if let Err(reason) = &answer {
+            let reason = format!("a person rejected step `{}`: {reason}", turn.step.name);
+            self.checkpoint.session.set_back(&reason, "", None);
+            turn.log.note(&format!("[{reason}]"));
+        }
+        Some(turn.step.result_for(answer.is_ok(), None))
+    }
+
+    fn prepare_call(
+        &mut self,
+        turn: &mut Turn<'a>,
+        cancel: &CancellationToken,
+    ) -> Result<Call<'a>> {
+        let (step, part, budgets) = (turn.step, turn.part, &self.runner.workshop.config.budgets);
+        let berth = self.station(turn)?.lend(cancel)?;
+        let env = self.hand_over(turn, &berth)?;
+        let usual = match step.action {
+            Action::Poll { .. } => Some(POLL_TIME),
+            _ => budgets.step_timeout,
+        };
+        let timeout = step.timeout.or(usual).filter(|it| !it.is_zero());
+        let timeout = self.checkpoint.flow.time_left(&turn.at, timeout);
+        let limits = Limits { timeout, idle: budgets.idle_timeout, cancel: cancel.clone() };
+        Ok(Call {
+            step,
+            part,
+            berth,
+            env,
+            prompt: String::new(),
+            limits,
+            events: thinned(&self.events),
+        })
+    }
+
+    /// Takes in what a call left. `is_alone` says that nothing else runs in its workspace.
+    pub(super) fn collect(
+        &mut self,
+        turn: &mut Turn<'a>,
+        call: Call<'a>,
+        ran: Result<Ran>,
+        is_alone: bool,
+    ) -> Result<Over> {
+        // After an error its processes may live on, so the berth stays out and the files unread.
+        let mut ran = ran?;
+        self.station(turn)?.take_back(call.berth);
+        if is_alone && let Some(refusal) = self.take_edits(turn)? {
+            (ran.failure, ran.marker) = (Some(refusal), None);
+        }
+        if ran.exit == Exit::Cancelled {
+            return Err(Error::interrupted());
+        }
+        if let Ok(Some(output)) = &ran.output {
+            let shown = exchange::redact(output.clone().into(), &self.runner.workshop.secrets);
+            turn.keep(exchange::OUTPUT, &format!("{shown:#}\n"))?;
+        }
+        let tokens = ran.output_tokens;
+        self.checkpoint.flow.spend(self.runner.program, &turn.at, tokens)?;
+        if let TokenLimit::Tokens(most) = turn.step.token_limit.unwrap_or(STEP_TOKENS)
+            && tokens > most
+        {
+            let reason = format!("step `{}` used {tokens} output tokens of {most}", turn.step.name);
+            self.checkpoint.session.set_back(&reason, "", None);
+            return Ok(Over::Ran(TOKEN_LIMIT.to_owned()));
+        }
+        self.conclude(turn, ran).map(Over::Ran)
+    }
+
+    /// Ends a step's record, with the checkpoint if `may_save`. After an error the stored one stands.
+    pub(super) fn close(
+        &mut self,
+        turn: Turn<'a>,
+        over: Result<Over>,
+        may_save: bool,
+    ) -> Result<()> {
+        let mut kept = Ok(());
+        if over.is_ok() && self.checkpoint.tree != turn.before {
+            kept = self.keep_edits(&turn);
+        }
+        let logged = turn.log.finish();
+        let over = over.and_then(|over| kept.and(logged).map(|()| over));
+        self.record_step(&turn.at, turn.spot, over, may_save)
+    }
+
+    fn keep_edits(&mut self, turn: &Turn) -> Result<()> {
+        let workshop = self.runner.workshop;
+        let patch = workshop.repo.patch(turn.before, self.checkpoint.tree, LONGEST_DIFF)?;
+        turn.keep("diff", &workshop.secrets.redact(&String::from_utf8_lossy(&patch)))?;
+        self.pin()
+    }
+
+    /// Ends the step whose sub-workflow has ended.
+    pub(super) fn resume_caller(
+        &mut self,
+        at: &Position,
+        number: u32,
+        end: End,
+        may_save: bool,
+    ) -> Result<()> {
+        let (step, _) = self.runner.step_at(at)?;
+        let result = match end {
+            End::Aborted { step: limited, result }
+                if result == TIMEOUT && self.is_callee(step, &limited) =>
+            {
+                result
+            }
+            End::Broken(reason) => {
+                self.checkpoint.session.set_back(
+                    &format!("in step `{}`, {reason}", step.name),
+                    "",
+                    None,
+                );
+                FAIL.to_owned()
+            }
+            end => step.result_for(end == End::Done, None),
+        };
+        self.record_step(at, Spot { number, offset: 0 }, Ok(Over::Ran(result)), may_save)
+    }
+
+    fn is_callee(&self, step: &Step, workflow: &str) -> bool {
+        matches!(&step.action, Action::Workflow { name } if name == workflow)
+    }
+
+    fn record_step(
+        &mut self,
+        at: &Position,
+        spot: Spot,
+        over: Result<Over>,
+        may_save: bool,
+    ) -> Result<()> {
+        let (store, workflow) = (self.runner.store, self.runner.program.workflow(&at.workflow)?);
+        let stored = over.and_then(|over| {
             let checkpoint = &mut self.checkpoint;
-            checkpoint.engine.complete(workflow, launch.id, &result);
-            checkpoint.last_step = Some((number, step_name.clone()));
-            let (commit, progress) = (checkpoint.commit.clone(), checkpoint.progress()?);
-            store.end_step(&self.id, number, &result, commit, Some(&progress))?;
+            let (result, completes) = match over {
+                Over::Ran(result) => (result, Some(Some(spot))),
+                Over::Skipped(result) => (result, Some(None)),
+                Over::Waiting => ("waiting".to_owned(), None),
+            };
+            if let Some(spot) = completes {
+                checkpoint.flow.complete(workflow, at, &result, spot);
+            }
+            checkpoint.last_step = checkpoint.last_step.max(spot.number);
+            let progress = may_save.then(|| checkpoint.progress()).transpose()?;
+            let commit = may_save.then(|| checkpoint.commit.to_string());
+            store.end_step(&self.id, spot.number, &result, commit, progress.as_ref())?;
             Ok(result)
         });
         let result = stored.clone().unwrap_or_else(|error| {
             let word = if error.kind == ErrorKind::Interrupted { "interrupted" } else { "error" };
             // If this fails too, the step shows as uncertain.
-            let _ = store.end_step(&self.id, number, word, None, None);
+            let _ = store.end_step(&self.id, spot.number, word, None, None);
             word.to_owned()
         });
+        let (step_name, iteration) = (at.launch.step.clone(), at.launch.iteration);
         self.events.emit(Event::StepCompleted { step_name, iteration, result });
         stored.map(drop)
-    }
-
-    fn perform_and_log(&mut self, launch: &Launch, number: u32) -> Result<String> {
-        let workshop = self.runner.workshop;
-        let step = self.runner.workflow.step(&launch.step);
-        let step =
-            step.ok_or_else(|| Error::usage(format!("there is no step `{}`", launch.step)))?;
-        let stem = self.folder.join(StepRecord::file_stem(number, &step.name));
-        let log = Log::create(&stem.with_added_extension("log"), &workshop.secrets)?;
-        let (mut turn, before) = (Turn { step, launch, log, stem }, self.checkpoint.tree);
-
-        let mut result = self.perform(&mut turn);
-        if result.is_ok() && self.checkpoint.tree != before {
-            result = self.keep_edits(&turn, before).and(result);
-        }
-        let logged = turn.log.finish();
-        result.and_then(|result| logged.map(|()| result))
-    }
-
-    fn keep_edits(&mut self, turn: &Turn, before: crate::git::Oid) -> Result<()> {
-        let workshop = self.runner.workshop;
-        let patch = workshop.repo.patch(before, self.checkpoint.tree, LONGEST_DIFF)?;
-        turn.keep("diff", &workshop.secrets.redact(&String::from_utf8_lossy(&patch)))?;
-        self.pin()
-    }
-
-    /// Gives the step's result.
-    fn perform(&mut self, turn: &mut Turn) -> Result<String> {
-        let step = turn.step;
-        if step.gate || matches!(step.action, Action::Gate) {
-            if !self.passes_gate(turn)? {
-                return Ok(FAIL.to_owned());
-            }
-            if matches!(step.action, Action::Gate) {
-                return Ok(self.pass_unreviewed(step));
-            }
-        }
-        let is_agent = matches!(step.action, Action::Agent { .. });
-        let has_passed = self.checkpoint.session.verdict() == Some(Verdict::Pass);
-        if is_agent && step.writes_decision && !step.writes_verdict && has_passed {
-            return self.decide(Decision::Close);
-        }
-        if step.writes_verdict {
-            self.checkpoint.session.set_verdict(None);
-        }
-        match self.execute(turn)? {
-            Ok(ran) => self.conclude(turn, ran),
-            Err(fault) => Ok(self.halt(Halt::Failed(format!("step `{}`: {fault}", step.name)))),
-        }
-    }
-
-    fn passes_gate(&mut self, turn: &mut Turn) -> Result<bool> {
-        if self.checkpoint.has_worked && !self.has_changes()? {
-            self.halt(Halt::NoChanges);
-            return Ok(false);
-        }
-        let trial = Trial { tree: self.checkpoint.tree, checks: &self.checks() };
-        let colour = self.runner.gate.judge(trial, &mut turn.log, &self.events, &self.cancel)?;
-        let session = &mut self.checkpoint.session;
-        session.forget_notes();
-        let Colour::Red(failure) = colour else {
-            session.forget_setback();
-            return Ok(true);
-        };
-        self.events.info(&failure.summary);
-        let cause = Cause::Gate(failure.summary.clone());
-        session.set_back(&failure.summary, &failure.output, Some(cause));
-        if turn.step.writes_verdict {
-            session.set_verdict(Some(Verdict::Fail));
-        }
-        Ok(false)
-    }
-
-    /// The result of a step that is the gate and nothing else.
-    fn pass_unreviewed(&mut self, step: &Step) -> String {
-        if step.writes_verdict {
-            self.checkpoint.session.set_verdict(Some(Verdict::Pass));
-        }
-        step.result_for(true, None)
-    }
-
-    fn conclude(&mut self, turn: &mut Turn, ran: Ran) -> Result<String> {
-        let (step, Ran { exit, mut failure, marker, output }) = (turn.step, ran);
-        let is_agent = matches!(step.action, Action::Agent { .. });
-        if matches!(exit, Exit::TimedOut | Exit::Idle) {
-            self.set_back(turn, &format!("step `{}` {exit}", step.name))?;
-            return Ok("timeout".to_owned());
-        }
-        let mut said = Said::default();
-        match output.and_then(|it| it.map(|output| self.take(turn, output)).transpose()) {
-            Ok(taken) => said = taken.unwrap_or_default(),
-            Err(fault) => _ = failure.get_or_insert(format!("its output is unusable: {fault}")),
-        }
-        if let Some(question) = said.question {
-            self.halt(Halt::Question(question));
-            return Ok(step.result_for(true, None));
-        }
-        // What a command says counts only if it got to its end, unless it speaks against the change.
-        let verdict = said.verdict.filter(|it| failure.is_none() || *it != Verdict::Pass);
-        let secrets = &self.runner.workshop.secrets;
-        let failure = failure.map(|it| format!("in step `{}`, {}", step.name, secrets.redact(&it)));
-        let marker = marker.map(|it| secrets.redact(&it).into_owned());
-
-        if let Some(verdict) = verdict {
-            return Ok(self.record_verdict(verdict));
-        }
-        if step.writes_verdict && is_agent {
-            let reason = failure.unwrap_or_else(|| format!("step `{}` gave no verdict", step.name));
-            self.set_back(turn, &reason)?;
-            return Ok(self.halt(Halt::Failed(reason)));
-        }
-        if step.writes_decision && !step.writes_verdict {
-            failure.inspect(|reason| self.events.warn(format!("{reason}; going on")));
-            let has_passed = self.checkpoint.session.verdict() == Some(Verdict::Pass);
-            let default = if has_passed { Decision::Close } else { Decision::Continue };
-            let chosen = said.decision.filter(|it| has_passed || *it != Decision::Close);
-            return self.decide(chosen.unwrap_or(default));
-        }
-        match &failure {
-            Some(reason) => self.set_back(turn, reason)?,
-            None => self.checkpoint.has_worked |= !step.discards_edits && is_agent,
-        }
-        Ok(step.result_for(failure.is_none(), marker.as_deref()))
-    }
-
-    fn take(&mut self, turn: &Turn, output: Map<String, Value>) -> Result<Said, String> {
-        let output = exchange::redact_members(output, &self.runner.workshop.secrets);
-        let said = self.checkpoint.session.merge(turn.step, output)?;
-        for key in &said.refused {
-            self.events.warn(format!("step `{}` may not set `{key}`; ignored", turn.step.name));
-        }
-        Ok(said)
-    }
-
-    fn record_verdict(&mut self, verdict: Verdict) -> String {
-        let session = &mut self.checkpoint.session;
-        session.set_verdict(Some(verdict));
-        if verdict == Verdict::Pass {
-            return "pass".to_owned();
-        }
-        let notes = session.text("notes");
-        let gist = text::one_line(&notes, 200);
-        let reason =
-            format!("the verdict is {verdict}{}{gist}", if gist.is_empty() { "" } else { ": " });
-        session.set_back(&reason, if gist == notes { "" } else { &notes }, None);
-        self.events.info(reason);
-        FAIL.to_owned()
-    }
-
-    fn decide(&mut self, decision: Decision) -> Result<String> {
-        self.checkpoint.session.set_decision(decision);
-        if decision == Decision::Rollback {
-            self.checkpoint.move_to(self.runner.workshop.repo.tree_of(self.checkpoint.base)?);
-            self.checkpoint.has_worked = false;
-            self.station = None;
-        }
-        Ok(decision.to_string())
-    }
-
-    fn set_back(&mut self, turn: &mut Turn, reason: &str) -> Result<()> {
-        let output = turn.log.excerpt();
-        let is_agent = matches!(turn.step.action, Action::Agent { .. });
-        let cause = (is_agent && !self.has_changes()?).then(|| {
-            let last = output.lines().rfind(|it| !it.trim().is_empty());
-            Cause::Agent(match last {
-                Some(line) => format!("{reason}: {}", text::one_line(line, 200)),
-                None => reason.to_owned(),
-            })
-        });
-        turn.log.note(&format!("[{reason}]"));
-        self.checkpoint.session.set_back(reason, &output, cause);
-        self.events.info(reason);
-        Ok(())
-    }
-
-    fn halt(&mut self, halt: Halt) -> String {
-        self.checkpoint.halt = Some(halt);
-        FAIL.to_owned()
     }
 }

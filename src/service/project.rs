@@ -88,7 +88,9 @@ impl Project {
         let (repo, mut files) = (self.repo()?, files.to_vec());
         files.extend([".norma/config.yaml", ".norma/Dockerfile"].map(PathBuf::from));
         files.extend(repo.obeyed_files()?);
-        if let Some(backlog) = self.tracker()?.file().map(|it| it.path()) {
+        // A run with no task needs no tracker.
+        let tracker = self.tracker().ok();
+        if let Some(backlog) = tracker.as_ref().and_then(|it| it.file()).map(|it| it.path()) {
             files.extend([backlog.to_owned(), backlog.with_file_name("redirect")]);
         }
         let (files, gits) =

@@ -15,8 +15,10 @@ pub struct StepRecord {
     pub iteration: u32,
     /// `None` while it runs.
     pub result: Option<String>,
-    /// The commit that holds the files as it left them, if they differ from the base.
-    pub commit: Option<String>,
+    /// The commit that holds the files as it left them, unless others were still at work on them.
+    pub git_ref: Option<String>,
+    /// From the repository's root.
+    pub log: String,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
 }
@@ -68,12 +70,18 @@ impl Store {
 
     pub fn steps(&self, run: &RunId) -> Result<Vec<StepRecord>> {
         self.query("SELECT * FROM steps WHERE run_id = ? ORDER BY number", [run.as_str()], |row| {
+            let (number, step_name): (u32, String) = (row.get("number")?, row.get("name")?);
             Ok(StepRecord {
-                number: row.get("number")?,
-                step_name: row.get("name")?,
+                log: format!(
+                    "{}/{run}/{}.log",
+                    super::RUNS,
+                    StepRecord::file_stem(number, &step_name)
+                ),
+                number,
+                step_name,
                 iteration: row.get("iteration")?,
                 result: row.get("result")?,
-                commit: row.get("commit_id")?,
+                git_ref: row.get("commit_id")?,
                 started_at: time(row, "started_at")?,
                 completed_at: time(row, "ended_at")?,
             })

@@ -171,6 +171,12 @@ impl Library {
         entries.chain(broken).collect()
     }
 
+    /// The first workflow of the file that this library was made from, or else that file's stem.
+    pub fn first_name(&self, file: &Path) -> String {
+        let first = self.entries.iter().find(|it| !it.source.is_builtin);
+        first.map_or_else(|| stem(file), |it| it.name().to_owned())
+    }
+
     fn empty(root: &Path) -> Self {
         Self { root: root.to_owned(), entries: Vec::new(), broken: Vec::new() }
     }

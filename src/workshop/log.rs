@@ -75,7 +75,10 @@ pub struct Log {
     ends_line: bool,
     excerpt_head: Vec<u8>,
     excerpt_tail: Tail,
+    copy: Option<Copy>,
 }
+
+type Copy = Box<dyn Fn(&[u8]) + Send>;
 
 impl Log {
     pub fn create(path: &Path, secrets: &Secrets) -> Result<Self> {
@@ -90,7 +93,13 @@ impl Log {
             ends_line: true,
             excerpt_head: Vec::new(),
             excerpt_tail: Tail::new(EXCERPT_TAIL),
+            copy: None,
         })
+    }
+
+    /// Also gives `copy` what goes into the head of the file, as it comes.
+    pub fn copy_to(&mut self, copy: impl Fn(&[u8]) + Send + 'static) {
+        self.copy = Some(Box::new(copy));
     }
 
     /// Adds a line of cloche's own.
@@ -100,14 +109,15 @@ impl Log {
         self.store(format!("{start}{}\n", self.secrets.redact(line)).as_bytes());
     }
 
-    /// Starts a command's output, under `heading` unless that is empty.
-    pub fn begin(&mut self, heading: &str) {
+    /// Starts a command's output, under `heading` unless that is empty, and says at which byte.
+    pub fn begin(&mut self, heading: &str) -> usize {
         self.flush_redactors();
         if !heading.is_empty() {
             self.note(heading);
         }
         self.excerpt_head.clear();
         self.excerpt_tail = Tail::new(EXCERPT_TAIL);
+        self.written
     }
 
     /// The head and tail of the output since `begin`.
@@ -150,6 +160,7 @@ impl Log {
         self.ends_line = last == b'\n';
         let (head, rest) = bytes.split_at((FILE_HEAD - self.written).min(bytes.len()));
         self.written += head.len();
+        self.copy.iter().for_each(|copy| copy(head));
         if self.fault.is_none() {
             self.fault = self.file.write_all(head).err();
         }
@@ -164,5 +175,28 @@ impl Output for Log {
         }
         let safe = self.redactors[usize::from(stream == Stream::Stderr)].push(bytes);
         self.accept(&safe);
+    }
+}
+
+/// Stdout and stderr in memory, each to one byte past `MOST`.
+#[derive(Default)]
+pub struct Captured([Vec<u8>; 2]);
+
+impl Captured {
+    pub const MOST: usize = 1 << 20;
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&self.0[0]).into_owned()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&self.0[1]).into_owned()
+    }
+}
+
+impl Output for Captured {
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        let kept = &mut self.0[usize::from(stream == Stream::Stderr)];
+        kept.extend_from_slice(&bytes[..bytes.len().min(Self::MOST + 1 - kept.len())]);
     }
 }

@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-pub use self::log::{Failure, Log};
+pub use self::log::{Captured, Failure, Log};
 use self::station::Slot;
-pub use self::station::{Job, Station};
+pub use self::station::{Berth, Job, Station};
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::git::files::{self, At};
@@ -45,7 +45,9 @@ pub struct Workshop {
     pub secrets: Secrets,
     /// Sandboxes and agents are asynchronous. All above them is plain threads.
     pub runtime: Handle,
-    history: History,
+    /// With this, every station is this one folder as it is, and no tree is made or read.
+    pub in_place: Option<PathBuf>,
+    history: Arc<History>,
     folder: PathBuf,
     pools: Mutex<[Pool; 3]>,
 }
@@ -71,13 +73,30 @@ impl Workshop {
         Ok(Self {
             gateway: Gateway::new(&config.sandbox.network_allow)?,
             secrets: crate::gateway::secrets(&config.sandbox.env),
-            history: History::open(&cache.join("history"))?,
+            in_place: None,
+            history: Arc::new(History::open(&cache.join("history"))?),
             pools: Mutex::default(),
             repo,
             config,
             sandbox,
             runtime,
             folder,
+        })
+    }
+
+    /// A workshop for the same repository with other settings, whose folders are kept under `name`.
+    pub fn variant(&self, name: &str, config: Config, sandbox: Arc<dyn Sandbox>) -> Result<Self> {
+        Ok(Self {
+            repo: self.repo.clone(),
+            gateway: Gateway::new(&config.sandbox.network_allow)?,
+            config: Arc::new(config),
+            sandbox,
+            secrets: self.secrets.clone(),
+            runtime: self.runtime.clone(),
+            in_place: self.in_place.clone(),
+            history: self.history.clone(),
+            folder: self.folder.join(name),
+            pools: Mutex::default(),
         })
     }
 

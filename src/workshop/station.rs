@@ -6,30 +6,68 @@ use std::path::{Path, PathBuf};
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, Log, Role, Workshop};
-use crate::git::files::{self, At};
+use crate::git::files::{self, At, Owner};
 use crate::git::{Oid, Snapshot, Workspace};
 use crate::model::{Error, Events, Result};
-use crate::sandbox::{Command, Exit, Mount, Output, Session, Spec};
+use crate::sandbox::{Command, Exit, Mount, Session, Spec};
 
 /// The folders of a station, which outlive it.
 pub(super) struct Slot {
     folder: PathBuf,
-    workspace: Workspace,
+    root: PathBuf,
+    /// `None` where the workshop works in place.
+    workspace: Option<Workspace>,
 }
 
 impl Slot {
     pub(super) fn open(workshop: &Workshop, folder: PathBuf) -> Result<Self> {
         let owner = workshop.sandbox.owner();
-        for path in [folder.join("home"), folder.join("exchange")] {
-            fs::create_dir_all(&path).at("create", &path)?;
-            files::give(&path, owner)?;
+        own_folder(&folder.join("home"), owner)?;
+        if let Some(root) = workshop.in_place.clone() {
+            return Ok(Self { folder, root, workspace: None });
         }
         let cache = workshop.config.sandbox.cache.iter();
         let kept: Vec<_> = cache.filter(|it| !it.starts_with("~/")).map(Path::new).collect();
         let (root, state) = (folder.join("workspace"), folder.join("state"));
         let workspace = Workspace::open(workshop.repo.clone(), &root, &state, &kept, owner)?;
-        Ok(Self { folder, workspace })
+        Ok(Self { folder, root, workspace: Some(workspace) })
     }
+
+    /// Gives the mount that the workspace's throwaway repository needs, if it has one.
+    fn restore(
+        &mut self,
+        workshop: &Workshop,
+        tree: Oid,
+        base: Option<Oid>,
+    ) -> Result<Option<Mount>> {
+        let Some(workspace) = &mut self.workspace else { return Ok(None) };
+        let Some(base) = base else { return workspace.restore(tree).map(|()| None) };
+        let history = Mount { host: workshop.history.objects().into(), name: "history".into() };
+        let base_tree = workshop.repo.tree_of(base)?;
+        workspace.restore(base_tree)?;
+        workspace.add_repository(base, &workshop.history, &workshop.sandbox.inside(&history))?;
+        if tree != base_tree {
+            // The index stays the base's, so that `git diff` shows the change so far.
+            let (git_dir, aside) = (self.root.join(".git"), self.folder.join("git"));
+            files::remove(&aside)?;
+            fs::rename(&git_dir, &aside).at("move", &git_dir)?;
+            workspace.restore(tree)?;
+            fs::rename(&aside, &git_dir).at("move", &aside)?;
+        }
+        Ok(Some(history))
+    }
+}
+
+fn own_folder(path: &Path, owner: Owner) -> Result<()> {
+    fs::create_dir_all(path).at("create", path)?;
+    files::give(path, owner)
+}
+
+/// A sandbox on a station's workspace. It runs one command at a time.
+pub struct Berth {
+    pub session: Session,
+    /// The host's path of the folder for a step's input and output.
+    pub exchange: PathBuf,
 }
 
 /// What a station is to be made ready for.
@@ -47,53 +85,31 @@ pub struct Station<'a> {
     workshop: &'a Workshop,
     role: Role,
     slot: Option<Slot>,
-    session: Option<Session>,
-    /// A command may be running that we have lost touch with.
-    is_tainted: bool,
+    mounts: Vec<Mount>,
+    idle: Vec<Berth>,
+    /// Berths that are out. One that never comes back may have a command running still.
+    lent: usize,
 }
 
 impl<'a> Station<'a> {
     pub(super) fn new(workshop: &'a Workshop, role: Role, slot: Slot) -> Self {
-        Self { workshop, role, slot: Some(slot), session: None, is_tainted: false }
+        Self { workshop, role, slot: Some(slot), mounts: Vec::new(), idle: Vec::new(), lent: 0 }
     }
 
     fn slot(&mut self) -> &mut Slot {
         self.slot.as_mut().expect("the slot is taken only on drop")
     }
 
-    /// The host's path of the workspace.
-    pub fn workspace(&mut self) -> PathBuf {
-        self.slot().folder.join("workspace")
-    }
-
-    /// The host's path of the folder for a step's input and output.
-    pub fn exchange(&mut self) -> PathBuf {
-        self.slot().folder.join("exchange")
-    }
-
-    pub fn session(&mut self) -> Result<&mut Session> {
-        self.session.as_mut().ok_or_else(|| Error::unusable("the sandbox has ended"))
-    }
-
     /// Leaves exactly the job's tree and the cache paths, in a fresh sandbox, and runs `setup`.
     /// Gives the `setup` command that failed, if one did.
     pub fn prepare(&mut self, job: Job, log: &mut Log) -> Result<Option<Failure>> {
         let workshop = self.workshop;
-        self.session = None;
-        let (folder, mut mounts) = (self.slot().folder.clone(), job.mounts);
-        match job.base {
-            Some(base) => mounts.push(self.restore_with_repository(base, job.tree)?),
-            None => self.slot().workspace.restore(job.tree)?,
-        }
-        let (home, exchange) = (folder.join("home"), folder.join("exchange"));
+        self.idle.clear();
+        let history = self.slot().restore(workshop, job.tree, job.base)?;
+        self.mounts = job.mounts.into_iter().chain(history).collect();
         let cache = workshop.config.sandbox.cache.iter();
         let kept: Vec<_> = cache.filter_map(|it| it.strip_prefix("~/")).map(Path::new).collect();
-        files::clear(&home, &kept)?;
-        files::clear(&exchange, &[])?;
-
-        let spec = Spec { workspace: self.workspace(), home, exchange, mounts };
-        let start = job.cancel.run_until_cancelled(workshop.sandbox.start(&spec));
-        self.session = Some(workshop.runtime.block_on(start).ok_or_else(Error::interrupted)??);
+        files::clear(&self.slot().folder.join("home"), &kept)?;
 
         let (setup, mut failure) = (&workshop.config.sandbox.setup, None);
         for script in setup {
@@ -104,7 +120,8 @@ impl<'a> Station<'a> {
         }
         if job.base.is_some()
             && !setup.is_empty()
-            && let Some(reason) = self.slot().workspace.exclude_setup()?
+            && let Some(workspace) = &mut self.slot().workspace
+            && let Some(reason) = workspace.exclude_setup()?
         {
             return Err(Error::unusable(format!("after `sandbox.setup`, {reason}"))
                 .hint("have git ignore what it makes, or list that under `sandbox.cache`"));
@@ -112,25 +129,31 @@ impl<'a> Station<'a> {
         Ok(failure)
     }
 
-    fn restore_with_repository(&mut self, base: Oid, tree: Oid) -> Result<Mount> {
-        let workshop = self.workshop;
-        let history = Mount { host: workshop.history.objects().into(), name: "history".into() };
-        let (base_tree, slot) = (workshop.repo.tree_of(base)?, self.slot());
-        slot.workspace.restore(base_tree)?;
-        slot.workspace.add_repository(
-            base,
-            &workshop.history,
-            &workshop.sandbox.inside(&history),
-        )?;
-        if tree != base_tree {
-            // The index stays the base's, so that `git diff` shows the change so far.
-            let (git_dir, aside) = (slot.folder.join("workspace/.git"), slot.folder.join("git"));
-            files::remove(&aside)?;
-            fs::rename(&git_dir, &aside).at("move", &git_dir)?;
-            slot.workspace.restore(tree)?;
-            fs::rename(&aside, &git_dir).at("move", &aside)?;
-        }
-        Ok(history)
+    /// A sandbox that is not in use, started now if there is none.
+    pub fn lend(&mut self, cancel: &CancellationToken) -> Result<Berth> {
+        let berth = match self.idle.pop() {
+            Some(berth) => berth,
+            None => self.start_berth(cancel)?,
+        };
+        self.lent += 1;
+        Ok(berth)
+    }
+
+    pub fn take_back(&mut self, berth: Berth) {
+        self.lent -= 1;
+        self.idle.push(berth);
+    }
+
+    fn start_berth(&mut self, cancel: &CancellationToken) -> Result<Berth> {
+        let (workshop, mounts, number) = (self.workshop, self.mounts.clone(), self.lent + 1);
+        let Slot { folder, root, .. } = self.slot();
+        let exchange = folder.join(format!("exchange-{number}"));
+        own_folder(&exchange, workshop.sandbox.owner())?;
+        files::clear(&exchange, &[])?;
+        let spec = Spec { workspace: root.clone(), home: folder.join("home"), exchange, mounts };
+        let start = cancel.run_until_cancelled(workshop.sandbox.start(&spec));
+        let session = workshop.runtime.block_on(start).ok_or_else(Error::interrupted)??;
+        Ok(Berth { session, exchange: spec.exchange })
     }
 
     /// Runs a shell command that is meant to exit 0. `purpose` is a word for it, such as "test".
@@ -148,39 +171,32 @@ impl<'a> Station<'a> {
             ..Command::shell(script)
         };
         log.begin(&format!("$ {script}"));
-        let exit = self.exec(command, log)?;
+        let mut berth = self.lend(cancel)?;
+        let exit = self.workshop.runtime.block_on(berth.session.exec(command, log))?;
+        self.take_back(berth);
         if exit == Exit::Cancelled {
             return Err(Error::interrupted());
         }
         Ok((!exit.success()).then(|| log.failure(purpose, script, exit)))
     }
 
-    pub fn exec(&mut self, command: Command, output: &mut dyn Output) -> Result<Exit> {
-        self.with_session(async |session| session.exec(command, output).await)
-    }
-
-    /// Does something in the sandbox, and waits for it.
-    pub fn with_session<T>(
-        &mut self,
-        work: impl AsyncFnOnce(&mut Session) -> Result<T>,
-    ) -> Result<T> {
-        let runtime = &self.workshop.runtime;
-        let done = runtime.block_on(work(self.session()?));
-        self.is_tainted |= done.is_err();
-        done
-    }
-
-    /// The workspace's files as a tree.
-    pub fn snapshot(&mut self) -> Result<Snapshot> {
-        self.slot().workspace.snapshot()
+    /// The workspace's files as a tree. It held `seen` when it was last read.
+    pub fn snapshot(&mut self, seen: Oid) -> Result<Snapshot> {
+        if self.lent > 0 {
+            return Err(Error::unusable("a command may still be running in the workspace"));
+        }
+        match &mut self.slot().workspace {
+            Some(workspace) => workspace.snapshot(),
+            None => Ok(Snapshot::Taken { tree: seen, left_out: Vec::new() }),
+        }
     }
 }
 
 impl Drop for Station<'_> {
     fn drop(&mut self) {
         let _runtime = self.workshop.runtime.enter();
-        self.session = None;
-        let slot = self.slot.take().filter(|_| !self.is_tainted);
+        self.idle.clear();
+        let slot = self.slot.take().filter(|_| self.lent == 0);
         self.workshop.pools()[self.role as usize].idle.extend(slot);
     }
 }

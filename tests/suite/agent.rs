@@ -65,8 +65,15 @@ impl Bench {
     async fn connect(&self, config: &AgentConfig, events: &Events) -> Result<Arc<dyn Agent>> {
         let (sandbox, gateway, repo_root) = (&self.sandbox, &self.gateway, &self.repo());
         let secrets = &Secrets::new([("TOKEN".to_owned(), SECRET.to_owned())]);
-        let context =
-            Context { sandbox, gateway, probe: &self.machine.spec, repo_root, secrets, events };
+        let context = Context {
+            sandbox,
+            gateway,
+            probe: &self.machine.spec,
+            repo_root,
+            needs_commits: true,
+            secrets,
+            events,
+        };
         let agent = agent::connect("main", config, &context).await;
         self.sandbox.settle().await;
         agent

@@ -1,70 +1,38 @@
-//! What a loop works from, and what it works with.
+//! The sandboxes and agents that a playbook calls for.
 
 use std::collections::BTreeMap;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Context, Request};
+use super::Context;
+use super::playbook::{Playbook, Role};
 use crate::agent::{self, Agent};
-use crate::config::{self, AgentConfig};
+use crate::config::{self, Config};
+use crate::git::Repo;
 use crate::git::files::At;
-use crate::landing::Protected;
-use crate::model::{Error, Result, text};
+use crate::model::{Error, Result};
+use crate::run::{Cast, Part, Place};
 use crate::sandbox::{self, Site};
-use crate::service::Project;
-use crate::workflow::{Action, Library, Workflow};
 use crate::workshop::Workshop;
 
-/// What the user's checkout says to do. It is never read from a workspace.
-pub struct Playbook {
-    pub workflow: Arc<Workflow>,
-    pub protected: Protected,
-    /// Each agent step, with the name and settings of its agent.
-    roles: Vec<(String, String, AgentConfig)>,
-}
-
-impl Playbook {
-    pub fn read(project: &Project, request: &Request) -> Result<Self> {
-        let config = project.config();
-        let gate = config.gate()?;
-        let name = request.workflow.as_ref().unwrap_or(&config.workflow);
-        let workflow = Library::load(project.root())?.get(name)?;
-        if let extras @ [_, ..] = &workflow.extras()[..] {
-            let extras = text::some_of(extras);
-            return Err(Error::usage(format!(
-                "workflow `{name}` uses {extras}, which cloche can't run"
-            ))
-            .hint("use agent, script and gate steps, one after another"));
-        }
-        let (mut roles, mut commands) = (Vec::new(), config.sandbox.setup.clone());
-        for step in &workflow.steps {
-            match &step.action {
-                Action::Agent { .. } if !request.only_lands => {
-                    let (agent, settings) = config.agent_for(name, &step.name)?;
-                    roles.push((step.name.clone(), agent.to_owned(), settings.clone()));
-                }
-                Action::Script { run } => commands.push(run.clone()),
-                _ => {}
-            }
-        }
-        commands.extend(gate.iter().map(|it| it.run.clone()));
-        let agents = config.agents.values();
-        commands
-            .extend(agents.filter_map(|it| shlex::try_join(it.cmd.iter().map(|it| &**it)).ok()));
-        let protected = project.protected(&workflow.files, &commands)?;
-        Ok(Self { workflow, protected, roles })
-    }
-}
-
 pub struct Equipment {
+    /// That of the config's own sandbox.
     pub workshop: Workshop,
+    /// Those of `container` and `host` blocks, by the venue's name.
+    others: BTreeMap<String, Workshop>,
+    site: Site,
 }
 
 impl Equipment {
-    /// Readies the sandbox, and ends whatever an earlier loop left running in it.
-    pub fn connect(project: &Project, context: &Context) -> Result<Self> {
-        let (repo, config, cache) = (project.repo()?, project.config(), project.cache()?);
+    /// Readies the config's sandbox, and ends whatever an earlier loop left running in it.
+    pub fn connect(
+        repo: &Arc<Repo>,
+        config: &Config,
+        cache: PathBuf,
+        context: &Context,
+    ) -> Result<Self> {
         // Workspaces hold the user's source, which other accounts have no business with.
         DirBuilder::new().recursive(true).mode(0o700).create(&cache).at("create", &cache)?;
         let site = Site {
@@ -79,34 +47,96 @@ impl Equipment {
             context.events.info(format!("ended {swept} {what} that an earlier loop left"));
         }
         let (config, runtime) = (Arc::new(config.clone()), context.runtime.clone());
-        Ok(Self { workshop: Workshop::open(repo.clone(), config, sandbox, cache, runtime)? })
+        let workshop = Workshop::open(repo.clone(), config, sandbox, cache, runtime)?;
+        Ok(Self { workshop, others: BTreeMap::new(), site })
     }
 
-    /// Readies each agent once, and gives them by step.
-    pub fn agents(
-        &self,
-        project: &Project,
-        playbook: &Playbook,
-        context: &Context,
-    ) -> Result<BTreeMap<String, Arc<dyn Agent>>> {
-        let Workshop { sandbox, gateway, secrets, .. } = &self.workshop;
-        let (probe, events) = (&self.workshop.trial_folders()?, &context.events);
-        let site =
-            agent::Context { sandbox, gateway, probe, repo_root: project.root(), secrets, events };
-        let (mut by_name, mut by_step) = (BTreeMap::new(), BTreeMap::new());
-        for (step, name, settings) in &playbook.roles {
-            if !by_name.contains_key(name) {
-                by_name.insert(name, context.wait(agent::connect(name, settings, &site))?);
+    /// Readies the other sandboxes that the workflows name.
+    pub fn add_venues(&mut self, playbook: &Playbook, context: &Context) -> Result<()> {
+        for Role { venue, workflow, .. } in &playbook.roles {
+            if venue.name.is_empty() || self.others.contains_key(&venue.name) {
+                continue;
             }
-            by_step.extend(by_name.get(name).map(|it| (step.clone(), it.clone())));
+            let sandbox =
+                context.wait(sandbox::connect(&venue.sandbox, &self.site, &context.events));
+            let sandbox = sandbox.map_err(|it| it.context(format!("workflow `{workflow}`")))?;
+            // Nothing of ours runs yet, and an earlier loop may have used this kind of sandbox too.
+            context.wait(sandbox.sweep())?;
+            let config =
+                Config { sandbox: venue.sandbox.clone(), ..(*self.workshop.config).clone() };
+            let workshop = self.workshop.variant(&venue.name, config, sandbox)?;
+            self.others.insert(venue.name.clone(), workshop);
         }
-        Ok(by_step)
+        Ok(())
     }
 
-    /// Waits until every sandbox is gone.
-    pub fn put_away(self) {
-        self.workshop.runtime.block_on(self.workshop.sandbox.settle());
+    /// Readies each agent once for each sandbox that it runs in. `root` is the user's checkout.
+    pub fn cast(&self, playbook: &Playbook, root: &Path, context: &Context) -> Result<Cast<'_>> {
+        let mut readied = BTreeMap::<String, Arc<dyn Agent>>::new();
+        let (mut cast, mut mounts) = (Vec::new(), BTreeMap::<&str, Vec<_>>::new());
+        for role in &playbook.roles {
+            let workshop = self.others.get(&role.venue.name).unwrap_or(&self.workshop);
+            let key = format!("{} {:?}", role.venue.name, role.agents);
+            if !role.agents.is_empty() && !readied.contains_key(&key) {
+                readied.insert(key.clone(), ready(role, workshop, root, context)?);
+            }
+            let (agent, mounts) =
+                (readied.get(&key).cloned(), mounts.entry(&role.venue.name).or_default());
+            for mount in agent.iter().flat_map(|it| it.mounts()) {
+                if !mounts.contains(&mount) {
+                    mounts.push(mount);
+                }
+            }
+            cast.push((role, workshop, agent));
+        }
+        let part = |(Role { workflow, step, venue, .. }, workshop, agent): (&Role, _, _)| {
+            let mounts = mounts.get(venue.name.as_str()).cloned().unwrap_or_default();
+            let place = Place { workshop, id: venue.id.clone(), mounts, is_host: venue.is_host };
+            ((workflow.clone(), step.clone()), Part { place, agent })
+        };
+        Ok(cast.into_iter().map(part).collect())
     }
+
+    fn workshops(&self) -> impl Iterator<Item = &Workshop> {
+        self.others.values().chain([&self.workshop])
+    }
+
+    /// The `sandbox.network_allow` entries that would have let refused requests through.
+    pub fn denied_hosts(&self) -> Vec<String> {
+        let hosts = self.workshops().flat_map(|it| it.gateway.denied());
+        hosts.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+impl Drop for Equipment {
+    /// Waits until every sandbox is gone.
+    fn drop(&mut self) {
+        self.workshops().for_each(|it| it.runtime.block_on(it.sandbox.settle()));
+    }
+}
+
+/// The first of a role's agents that the sandbox can run.
+fn ready(
+    role: &Role,
+    workshop: &Workshop,
+    root: &Path,
+    context: &Context,
+) -> Result<Arc<dyn Agent>> {
+    let Workshop { sandbox, gateway, secrets, in_place, .. } = workshop;
+    let (probe, events) = (&workshop.trial_folders()?, &context.events);
+    let needs_commits = in_place.is_none();
+    let site =
+        agent::Context { sandbox, gateway, probe, repo_root: root, needs_commits, secrets, events };
+    let mut readied = Err(Error::usage(format!("no agent plays `{}`", role.step)));
+    for (place, (name, settings)) in role.agents.iter().enumerate() {
+        match readied {
+            Ok(_) => break,
+            Err(error) if place > 0 => events.warn(format!("{error}; trying `{name}`")),
+            Err(_) => {}
+        }
+        readied = context.wait(agent::connect(name, settings, &site));
+    }
+    readied
 }
 
 impl Context {

@@ -1,6 +1,8 @@
 //! `loop`, `task run` and `task approve`: checking all that can be checked, then running the loop.
 
+mod alone;
 mod equipment;
+mod playbook;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,7 +10,9 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use self::equipment::{Equipment, Playbook};
+pub use self::alone::{run_in_place, run_workflow};
+use self::equipment::Equipment;
+use self::playbook::{Playbook, Purpose};
 use super::project::in_progress;
 use super::{Project, prune};
 use crate::burndown::pick::{self, Pick};
@@ -16,8 +20,9 @@ use crate::burndown::{self, Plan, Summary};
 use crate::gate::Gate;
 use crate::landing::{Lander, Recovered, Target};
 use crate::model::{Error, Event, Events, Record, Result, RunState, Secrets, Status, TaskId, text};
-use crate::run::{self, Report, Runner};
+use crate::run::{self, Report, Runner, Waiting};
 use crate::store::{LoopId, Store};
+use crate::workflow::Library;
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -43,8 +48,15 @@ pub struct Context {
     pub runtime: Handle,
 }
 
-/// The tasks that could start now, in pick order, and why the other unfinished ones could not.
-pub fn dry_run(project: &Project, request: &Request) -> Result<(Vec<Pick>, Vec<(TaskId, String)>)> {
+/// What a loop would find.
+pub struct Prospect {
+    /// The tasks that could start now, in pick order.
+    pub picks: Vec<Pick>,
+    /// Why the other unfinished ones could not.
+    pub passed_over: Vec<(TaskId, String)>,
+}
+
+pub fn dry_run(project: &Project, request: &Request) -> Result<Prospect> {
     let backlog = match &request.branch {
         Some(branch) => project.target(Some(branch))?.0.backlog()?,
         None => project.tracker()?.backlog()?,
@@ -53,23 +65,27 @@ pub fn dry_run(project: &Project, request: &Request) -> Result<(Vec<Pick>, Vec<(
     filter.check(&backlog)?;
     let mut picks = pick::candidates(&backlog, &filter, &HashSet::new());
     picks.truncate(request.plan.max_tasks.unwrap_or(usize::MAX));
-    Ok((picks, pick::passed_over(&backlog, &filter)))
+    Ok(Prospect { picks, passed_over: pick::passed_over(&backlog, &filter) })
 }
 
-/// Approves a held change, and lands it. Gives `None` if a loop is running, which will land it.
-pub fn approve(project: &Project, task: &TaskId, context: &Context) -> Result<Option<Summary>> {
+/// Gives a task that waits a person's approval, or their reason for a rejection, and takes its run
+/// on from there. Gives `None` if a loop is running, which will do that.
+pub fn answer(
+    project: &Project,
+    task: &TaskId,
+    answer: Result<(), String>,
+    context: &Context,
+) -> Result<Option<Summary>> {
     let (repo, backlog) = (project.repo()?, project.tracker()?.backlog()?);
     let admitted = pick::admit(&backlog, task, &project.actors())?;
     let nothing = || {
         let task = text::one_line(task.as_str(), 80);
-        Error::usage(format!("task {task} has no change that waits for approval"))
+        Error::usage(format!("task {task} has nothing that waits for approval"))
             .hint("`cloche status` lists those that do")
     };
     let store = project.store()?.ok_or_else(nothing)?;
     let held = store.runs_of(task)?.into_iter().next().ok_or_else(nothing)?;
-    if !run::approve(&store, repo, &held, &admitted)? {
-        return Err(nothing());
-    }
+    let waiting = run::answer(&store, repo, (&held, &admitted), answer)?.ok_or_else(nothing)?;
     if repo.is_locked() {
         return Ok(None);
     }
@@ -77,7 +93,7 @@ pub fn approve(project: &Project, task: &TaskId, context: &Context) -> Result<Op
         plan: Plan { only: Some(task.clone()), ..Plan::default() },
         branch: run::target_of(&store, &held.id)?,
         workflow: Some(held.workflow),
-        only_lands: true,
+        only_lands: waiting == Waiting::ToLand,
     };
     drop(store);
     burn(project, request, context).map(Some)
@@ -96,7 +112,10 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let (repo, _runtime) = (project.repo()?, context.runtime.enter());
     repo.check_usable()?;
     repo.head()?;
-    let playbook = Playbook::read(project, &request)?;
+    let (config, library) = (project.config(), Library::load(project.root())?);
+    let name = request.workflow.as_ref().unwrap_or(&config.workflow);
+    let purpose = if request.only_lands { Purpose::Landing } else { Purpose::Tasks };
+    let playbook = Playbook::read(config, &library, name, purpose, Some(project))?;
     let (target, missing_at) = project.target(request.branch.as_deref())?;
     request.plan.filter.actors = project.actors();
     request.plan.filter.check(&*target.backlog()?)?;
@@ -130,12 +149,13 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         Context { events, interrupt: context.interrupt.clone(), runtime: context.runtime.clone() };
     if has_work || store.has_unended_loop()? {
         let loop_id = store.begin_loop()?;
-        let equipment = Equipment::connect(project, &context)?;
+        let mut equipment = Equipment::connect(repo, config, project.cache()?, &context)?;
         let session = Session { project, request: &request, playbook: &playbook, lander, loop_id };
-        let worked =
-            if has_work { session.work(&equipment, &context, &mut summary) } else { Ok(()) };
-        equipment.put_away();
-        worked?;
+        if has_work {
+            equipment.add_venues(&playbook, &context)?;
+            session.work(&equipment, &context, &mut summary)?;
+        }
+        drop(equipment);
         let closed = lander.deliver_notes(&context.events).and_then(|()| store.end_loop(loop_id));
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
@@ -158,31 +178,32 @@ impl Session<'_> {
         let Self { project, request, playbook, lander, loop_id } = *self;
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
         target.repo.check_signing(target.tip()?)?;
-        let agents = equipment.agents(project, playbook, context)?;
         let runner = Runner {
             workshop,
             gate: &Gate::new(workshop, lander.store)?,
-            lander,
+            store: lander.store,
             protected: &playbook.protected,
-            workflow: &playbook.workflow,
-            agents: (!request.only_lands).then_some(&agents),
+            program: &playbook.program,
+            cast: &equipment.cast(playbook, project.root(), context)?,
+            root: project.root().to_owned(),
+            echo: None,
             allows_red_base: plan.allows_red_base,
             loop_id,
             events: &context.events,
             interrupt: &context.interrupt,
         };
-        playbook.workflow.warnings.iter().for_each(|it| context.events.warn(it));
+        playbook.program.root.warnings.iter().for_each(|it| context.events.warn(it));
         if !plan.allows_red_base && !request.only_lands {
-            burndown::check_base(&runner)?;
+            burndown::check_base(&runner, target)?;
         }
         context.events.emit(Event::LoopStarted {
             branch: target.branch.clone(),
             sandbox: workshop.sandbox.kind().to_string(),
-            workflow: playbook.workflow.name.clone(),
+            workflow: playbook.program.root.name.clone(),
             workers: plan.workers.unwrap_or(1),
         });
-        burndown::run(&runner, plan, summary);
-        summary.denied_hosts = workshop.gateway.denied();
+        burndown::run(&runner, lander, plan, summary);
+        summary.denied_hosts = equipment.denied_hosts();
         Ok(())
     }
 }
@@ -208,7 +229,7 @@ fn report_recovered(recovered: Recovered, store: &Store, events: &Events) -> Res
     let Recovered { run, task, outcome } = recovered;
     let events = events.of_run(&run, Some(&task));
     events.info("completed a landing that was cut short");
-    events.emit(Event::RunCompleted { result: RunState::Succeeded });
+    events.emit(Event::RunCompleted { result: RunState::Succeeded, branch: None });
     events.emit(Event::TaskFinished(outcome.clone()));
     let title = store.run(&run)?.map(|it| it.title).unwrap_or_default();
     Ok(Report { run, task, title, outcome, fault: None, cause: None })

@@ -1,0 +1,81 @@
+//! `cloche-agent`: one workflow in the current folder, reported as status lines.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::burn::with_signals;
+use super::{Exit, exit, out};
+use crate::git::files::At;
+use crate::model::{Event, Events, Record, RunState, Status};
+use crate::service::burn;
+
+/// Runs a workflow in the current folder, with no sandbox, and prints one JSON object a line
+#[derive(Parser)]
+#[command(name = "cloche-agent", version)]
+struct Args {
+    /// A `.cloche` file
+    file: PathBuf,
+    /// Which of its workflows to run [default: the first]
+    #[arg(short, long)]
+    workflow: Option<String>,
+    /// The request that its agent steps are given
+    #[arg(short, long, default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    prompt: String,
+}
+
+pub fn main() -> ExitCode {
+    let Args { file, workflow, prompt } = Args::parse();
+    let echo = Arc::new(|step: &str, output: &[u8]| {
+        for message in String::from_utf8_lossy(output).lines().filter(|it| !it.is_empty()) {
+            print(json!({ "type": "log", "step_name": step, "message": message }));
+        }
+    });
+    let mut was_interrupted = false;
+    let done = with_signals(Events::new(show), |context| {
+        let folder = std::env::current_dir().at("read", ".".as_ref())?;
+        let done =
+            burn::run_in_place(&folder, (&file, workflow.as_deref()), &prompt, echo, context);
+        was_interrupted = context.interrupt.is_cancelled();
+        done
+    });
+    let (state, exit) = match done {
+        _ if was_interrupted => (RunState::Cancelled, Exit::Interrupted),
+        Ok(report) if report.outcome.status == Status::Passed => {
+            (RunState::Succeeded, Exit::Success)
+        }
+        Ok(report) => match &report.fault {
+            Some(fault) => (RunState::Failed, exit::fail(fault)),
+            None => {
+                print(json!({ "type": "error", "message": report.outcome.reason }));
+                (RunState::Failed, Exit::NotLanded)
+            }
+        },
+        Err(error) => (RunState::Failed, exit::fail(&error)),
+    };
+    print(json!({ "type": "run_completed", "result": state }));
+    exit.into()
+}
+
+fn show(record: Record) {
+    let is_status = matches!(
+        record.event,
+        Event::StepStarted { .. }
+            | Event::StepCompleted { .. }
+            | Event::Log { .. }
+            | Event::Error { .. }
+    );
+    if is_status {
+        let _ = out::json(&record);
+    }
+}
+
+fn print(mut line: Value) {
+    line["timestamp"] = json!(Timestamp::now());
+    // The workflow goes on without its reader.
+    let _ = out::json(&line);
+}

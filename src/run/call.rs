@@ -1,0 +1,189 @@
+//! A step's agent, script or poll, running in a sandbox. It touches nothing of the run's.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value};
+
+use super::{Part, exchange};
+use crate::agent::{self, Reply};
+use crate::model::{Error, Event, Events, Level, Result, text};
+use crate::sandbox::{Command, Exit, Limits, Output, Stream};
+use crate::workflow::{Action, MarkerScanner, Step};
+use crate::workshop::{Berth, Captured, Log};
+
+/// Past this many passing events from one step, the rest is only in its log.
+const MOST_DETAILS: usize = 500;
+/// For `skip` and `usage_command`.
+const AIDE_TIME: Duration = Duration::from_secs(90);
+/// A poll that takes this many intervals has hung.
+const POLL_PATIENCE: u32 = 4;
+
+pub(super) struct Call<'a> {
+    pub step: &'a Step,
+    pub part: &'a Part<'a>,
+    pub berth: Berth,
+    pub env: Vec<(String, String)>,
+    pub prompt: String,
+    pub limits: Limits,
+    pub events: Events,
+}
+
+/// How a step's command ended.
+pub(super) struct Ran {
+    pub exit: Exit,
+    /// Why it did not finish, whatever its exit code.
+    pub failure: Option<String>,
+    pub marker: Option<String>,
+    pub output: Result<Option<Map<String, Value>>, String>,
+    pub output_tokens: u64,
+}
+
+/// A step's log, and the search for its result marker.
+struct Watched<'a> {
+    log: &'a mut Log,
+    markers: [MarkerScanner; 2],
+}
+
+impl<'a> Watched<'a> {
+    fn new(log: &'a mut Log) -> Self {
+        Self { log, markers: Default::default() }
+    }
+}
+
+impl Output for Watched<'_> {
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        self.markers[usize::from(stream == Stream::Stderr)].push(bytes);
+        self.log.write(stream, bytes);
+    }
+}
+
+impl Call<'_> {
+    pub fn run(&mut self, log: &mut Log) -> Result<Ran> {
+        let (Reply { exit, failure, output }, marker) = match &self.step.action {
+            Action::Script { run } => self.script(run, self.limits.clone(), log)?,
+            Action::Poll { run, interval } => self.poll(run, *interval, log)?,
+            _ => self.agent(log)?,
+        };
+        let written = || exchange::read_output(&self.berth.exchange);
+        let output = output.map_or_else(written, |it| Ok(Some(it)));
+        Ok(Ran { exit, failure, marker, output, output_tokens: self.usage()? })
+    }
+
+    /// The result with which the step's `skip` command skips it, if it does.
+    pub fn skips(&mut self, log: &mut Log) -> Result<Option<String>> {
+        let Some(script) = &self.step.skip else { return Ok(None) };
+        log.begin(&format!("$ {script}"));
+        let (Reply { exit, .. }, marker) = self.script(script, self.aide_limits(), log)?;
+        if exit == Exit::Cancelled {
+            return Err(Error::interrupted());
+        }
+        Ok(exit.success().then(|| self.step.result_for(true, marker.as_deref())))
+    }
+
+    fn agent(&mut self, log: &mut Log) -> Result<(Reply, Option<String>)> {
+        let agent = self.part.agent.as_ref();
+        let agent =
+            agent.ok_or_else(|| Error::usage(format!("no agent plays `{}`", self.step.name)))?;
+        let mut log = Watched::new(log);
+        let turn = agent::Turn {
+            prompt: &self.prompt,
+            env: self.env.clone(),
+            schema: &exchange::schema(self.step),
+            limits: self.limits.clone(),
+            log: &mut log,
+            events: &self.events,
+        };
+        let runtime = &self.part.place.workshop.runtime;
+        let reply = runtime.block_on(agent.run(&mut self.berth.session, turn))?;
+        let [stdout, _] = log.markers;
+        Ok((reply, stdout.finish()))
+    }
+
+    fn script(
+        &mut self,
+        script: &str,
+        limits: Limits,
+        log: &mut Log,
+    ) -> Result<(Reply, Option<String>)> {
+        let mut log = Watched::new(log);
+        let exit = self.shell(script, limits, &mut log)?;
+        let [stdout, stderr] = log.markers.map(MarkerScanner::finish);
+        let failure = (!exit.success()).then(|| format!("the script {exit}"));
+        Ok((Reply { exit, failure, output: None }, stdout.or(stderr)))
+    }
+
+    /// Runs `script` until it names a result or fails.
+    fn poll(
+        &mut self,
+        script: &str,
+        interval: Duration,
+        log: &mut Log,
+    ) -> Result<(Reply, Option<String>)> {
+        let (started, cancel) = (Instant::now(), self.limits.cancel.clone());
+        let left = self.limits.timeout;
+        let left = || left.map_or(Duration::MAX, |it| it.saturating_sub(started.elapsed()));
+        let ended = |exit| Ok((Reply { exit, failure: None, output: None }, None));
+        loop {
+            let (patience, asked) = (interval.saturating_mul(POLL_PATIENCE), Instant::now());
+            let limits =
+                Limits { timeout: Some(patience.min(left())), idle: None, cancel: cancel.clone() };
+            let (mut reply, marker) = self.script(script, limits, log)?;
+            if reply.exit == Exit::TimedOut && !left().is_zero() {
+                reply.exit = Exit::Code(1);
+                reply.failure = Some(format!("one poll took over {POLL_PATIENCE} intervals"));
+                return Ok((reply, None));
+            }
+            if marker.is_some() || !reply.exit.success() {
+                return Ok((reply, marker));
+            }
+            let pause = interval.saturating_sub(asked.elapsed()).min(left());
+            let pause = cancel.run_until_cancelled(async { tokio::time::sleep(pause).await });
+            if self.part.place.workshop.runtime.block_on(pause).is_none() {
+                return ended(Exit::Cancelled);
+            }
+            if left().is_zero() {
+                return ended(Exit::TimedOut);
+            }
+        }
+    }
+
+    /// The output tokens that the step's `usage_command` reports.
+    fn usage(&mut self) -> Result<u64> {
+        let Some(script) = &self.step.usage_command else { return Ok(0) };
+        let mut captured = Captured::default();
+        let exit = self.shell(script, self.aide_limits(), &mut captured)?;
+        let usage: Value = serde_json::from_str(&captured.stdout()).unwrap_or_default();
+        let tokens = usage["output_tokens"].as_u64();
+        if tokens.is_none() && exit != Exit::Cancelled {
+            let script = text::one_line(script, 100);
+            self.events.warn(format!("`{script}` {exit}, and gave no `output_tokens` in JSON"));
+        }
+        Ok(tokens.unwrap_or(0))
+    }
+
+    fn aide_limits(&self) -> Limits {
+        Limits { timeout: Some(AIDE_TIME), idle: None, cancel: self.limits.cancel.clone() }
+    }
+
+    fn shell(&mut self, script: &str, limits: Limits, output: &mut dyn Output) -> Result<Exit> {
+        let place = &self.part.place;
+        let own = std::env::vars_os().filter(|_| place.is_host);
+        let own =
+            own.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let env = own.chain(self.env.iter().cloned()).collect();
+        let egress = (!place.is_host).then(|| place.workshop.gateway.open(&self.events));
+        let command = Command { env, limits, egress, ..Command::shell(script) };
+        place.workshop.runtime.block_on(self.berth.session.exec(command, output))
+    }
+}
+
+pub(super) fn thinned(events: &Events) -> Events {
+    let (events, details) = (events.clone(), AtomicUsize::new(0));
+    Events::new(move |record| {
+        let is_detail = matches!(record.event, Event::Log { level: Level::Detail, .. });
+        if !is_detail || details.fetch_add(1, Ordering::Relaxed) < MOST_DETAILS {
+            events.emit(record.event);
+        }
+    })
+}

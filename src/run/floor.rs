@@ -1,0 +1,130 @@
+//! Running steps, several at once where the workflow fans out.
+//!
+//! Steps that run side by side share a workspace, each in a sandbox of its own. The host reads a
+//! workspace only while nothing runs in it, so the checkpoint moves when the last of them ends. A
+//! step that judges the change, or whose edits are dropped, waits to have the floor to itself.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, Scope};
+
+use tokio_util::sync::CancellationToken;
+
+use super::Run;
+use super::call::{Call, Ran};
+use super::flow::{Cue, Position};
+use super::step::{Begun, Turn};
+use crate::model::{Error, Result};
+use crate::workflow::{Action, Step};
+
+/// More branches than this take turns.
+const MOST_AT_ONCE: usize = 16;
+
+type Called<'a> = (Turn<'a>, Call<'a>, Result<Ran>);
+
+struct Floor<'a> {
+    sender: Sender<Called<'a>>,
+    calls: Receiver<Called<'a>>,
+    flying: usize,
+    /// The call in flight tolerates no other.
+    is_taken: bool,
+    deferred: VecDeque<Position>,
+    cancel: CancellationToken,
+}
+
+fn is_sociable(step: &Step) -> bool {
+    let is_command = !matches!(step.action, Action::Gate | Action::Approval { .. });
+    is_command && !step.gate && !step.writes_verdict && !step.discards_edits
+}
+
+impl<'a> Run<'a> {
+    /// Runs steps until the workflow has ended, or the run must halt or wait.
+    pub(super) fn work(&mut self) -> Result<()> {
+        let (sender, calls) = mpsc::channel();
+        let (deferred, cancel) = (VecDeque::new(), self.cancel.child_token());
+        let mut floor = Floor { sender, calls, flying: 0, is_taken: false, deferred, cancel };
+        thread::scope(|scope| {
+            let driven = self.drive(&mut floor, scope);
+            floor.cancel.cancel();
+            while floor.flying > 0 {
+                let _ = self.receive(&mut floor, true);
+            }
+            driven
+        })
+    }
+
+    fn drive<'s>(&mut self, floor: &mut Floor<'a>, scope: &'s Scope<'s, '_>) -> Result<()>
+    where
+        'a: 's,
+    {
+        loop {
+            let cue = match floor.deferred.front() {
+                _ if !self.checkpoint.is_working() && floor.flying == 0 => return Ok(()),
+                _ if !self.checkpoint.is_working() || floor.is_taken => Cue::Wait,
+                Some(first) if self.may_start(first, floor)? => {
+                    floor.deferred.pop_front().map_or(Cue::Wait, Cue::Start)
+                }
+                _ => self.checkpoint.flow.next(self.runner.program)?,
+            };
+            match cue {
+                Cue::Start(at) if !self.may_start(&at, floor)? => floor.deferred.push_back(at),
+                Cue::Start(at) => self.start(at, floor, scope)?,
+                Cue::Return(at, number, end) => {
+                    self.resume_caller(&at, number, end, floor.flying == 0)?
+                }
+                Cue::Wait => self.receive(floor, false)?,
+                Cue::End(end) => self.judge(end)?,
+            }
+        }
+    }
+
+    fn may_start(&self, at: &Position, floor: &Floor) -> Result<bool> {
+        if floor.flying == 0 {
+            return Ok(true);
+        }
+        let (step, part) = self.runner.step_at(at)?;
+        let only_enters = matches!(step.action, Action::Workflow { .. }) && step.skip.is_none();
+        let is_here = self.post.as_ref().is_some_and(|it| it.place.is(&part.place));
+        Ok(is_sociable(step) && (only_enters || is_here && floor.flying < MOST_AT_ONCE))
+    }
+
+    fn start<'s>(
+        &mut self,
+        at: Position,
+        floor: &mut Floor<'a>,
+        scope: &'s Scope<'s, '_>,
+    ) -> Result<()>
+    where
+        'a: 's,
+    {
+        let (mut turn, is_alone) = (self.open(at)?, floor.flying == 0);
+        match self.begin(&mut turn, &floor.cancel, is_alone) {
+            Ok(Begun::Calling(mut call)) => {
+                (floor.flying, floor.is_taken) = (floor.flying + 1, !is_sociable(turn.step));
+                let sender = floor.sender.clone();
+                scope.spawn(move || {
+                    let ran = catch_unwind(AssertUnwindSafe(|| call.run(&mut turn.log)));
+                    let ran =
+                        ran.unwrap_or_else(|_| Err(Error::unusable("a step met a bug in cloche")));
+                    let _ = sender.send((turn, *call, ran));
+                });
+                Ok(())
+            }
+            Ok(Begun::Entered) => turn.log.finish(),
+            Ok(Begun::Over(verdict)) => self.close(turn, Ok(verdict), is_alone),
+            Err(error) => self.close(turn, Err(error), is_alone),
+        }
+    }
+
+    /// Waits for a call to end. After a fault elsewhere the checkpoint stays where it was.
+    fn receive(&mut self, floor: &mut Floor<'a>, has_fault: bool) -> Result<()> {
+        let called = (floor.flying > 0).then(|| floor.calls.recv().ok()).flatten();
+        let (mut turn, call, ran) = called
+            .ok_or_else(|| Error::unusable("the workflow waits for a step that is not running"))?;
+        (floor.flying, floor.is_taken) = (floor.flying - 1, false);
+        let is_alone = floor.flying == 0;
+        let over = self.collect(&mut turn, call, ran, is_alone);
+        self.close(turn, over, is_alone && !has_fault)
+    }
+}

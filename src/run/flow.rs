@@ -1,0 +1,238 @@
+//! Which step is next, across a workflow and the sub-workflows that it has entered. No I/O.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Program;
+use crate::model::Result;
+use crate::workflow::{End, Engine, Launch, MAX_LAUNCHES, Next, TokenLimit, Workflow};
+
+pub const TIMEOUT: &str = "timeout";
+pub const TOKEN_LIMIT: &str = "token-limit";
+const WORKFLOW_TOKENS: TokenLimit = TokenLimit::Tokens(2_000_000);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Flow {
+    /// The root is first, and a callee comes after its caller.
+    frames: Vec<Frame>,
+    max_iterations: u32,
+    completed: u32,
+}
+
+/// One call of a workflow.
+#[derive(Clone, Serialize, Deserialize)]
+struct Frame {
+    /// The number of the step that called it, or 0.
+    id: u32,
+    workflow: String,
+    engine: Engine,
+    caller: Option<Position>,
+    outputs: BTreeMap<String, Spot>,
+    /// Output tokens, its callees' included.
+    tokens: u64,
+    /// The step and result for which it starts no more steps.
+    cut: Option<(String, String)>,
+    /// Launches that are handed out and not yet completed or entered.
+    #[serde(skip)]
+    open: u32,
+    #[serde(skip)]
+    deadline: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    frame: u32,
+    pub workflow: String,
+    pub launch: Launch,
+}
+
+/// Where a step's output is: in the log of the step with this number, from this byte on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Spot {
+    pub number: u32,
+    pub offset: usize,
+}
+
+pub enum Cue {
+    Start(Position),
+    /// The sub-workflow that the step with this number called has ended.
+    Return(Position, u32, End),
+    Wait,
+    End(End),
+}
+
+impl Frame {
+    fn new(id: u32, workflow: &Workflow, max_iterations: u32, caller: Option<Position>) -> Self {
+        Self {
+            id,
+            workflow: workflow.name.clone(),
+            engine: Engine::new(workflow, max_iterations),
+            caller,
+            outputs: BTreeMap::new(),
+            tokens: 0,
+            cut: None,
+            open: 0,
+            deadline: None,
+        }
+    }
+}
+
+impl Flow {
+    pub fn new(root: &Workflow, max_iterations: u32) -> Self {
+        Self {
+            frames: vec![Frame::new(0, root, max_iterations, None)],
+            max_iterations,
+            completed: 0,
+        }
+    }
+
+    /// After a restart: the launches that were out are handed out again.
+    pub fn resume(&mut self) {
+        self.frames.iter_mut().for_each(|it| it.engine.resume());
+    }
+
+    pub fn next(&mut self, program: &Program) -> Result<Cue> {
+        let mut at = 0;
+        while at < self.frames.len() {
+            let (cut, id) = (self.cut_of(self.frames[at].id), self.frames[at].id);
+            let has_callees = self.frames.iter().flat_map(|it| &it.caller).any(|it| it.frame == id);
+            let frame = &mut self.frames[at];
+            let workflow = program.workflow(&frame.workflow)?;
+            let next = match cut {
+                None => frame.engine.next(workflow),
+                Some(_) if frame.open > 0 || has_callees => Next::Wait,
+                Some(end) => Next::End(end),
+            };
+            match next {
+                Next::Wait => at += 1,
+                Next::Run(launch) => {
+                    let timeout = workflow.step(&launch.step).and_then(|it| it.timeout);
+                    let position = Position { frame: id, workflow: workflow.name.clone(), launch };
+                    let mut frames = self.frames.iter_mut();
+                    match frames.find(|it| it.caller.as_ref() == Some(&position)) {
+                        Some(entered_before) => entered_before.deadline = deadline(timeout),
+                        None => {
+                            self.frames[at].open += 1;
+                            return Ok(Cue::Start(position));
+                        }
+                    }
+                }
+                Next::End(end) => {
+                    let Some(caller) = frame.caller.clone() else { return Ok(Cue::End(end)) };
+                    self.frames.remove(at);
+                    self.frame_mut(caller.frame).into_iter().for_each(|it| it.open += 1);
+                    return Ok(Cue::Return(caller, id, end));
+                }
+            }
+        }
+        Ok(Cue::Wait)
+    }
+
+    /// Why a frame must end, if it or one of its callers has run into a limit.
+    fn cut_of(&self, id: u32) -> Option<End> {
+        if self.completed >= MAX_LAUNCHES
+            && (id > 0 || self.frames.len() > 1 || self.completed > MAX_LAUNCHES)
+        {
+            return Some(End::Broken(format!("it reached the cap of {MAX_LAUNCHES} steps")));
+        }
+        self.chain(id).find_map(|frame| {
+            let is_late = frame.deadline.is_some_and(|it| it <= Instant::now());
+            let late = is_late.then(|| (frame.workflow.clone(), TIMEOUT.to_owned()));
+            frame.cut.clone().or(late).map(|(step, result)| End::Aborted { step, result })
+        })
+    }
+
+    /// A frame and its callers.
+    fn chain(&self, id: u32) -> impl Iterator<Item = &Frame> {
+        let find = |id: u32| self.frames.iter().find(move |it| it.id == id);
+        std::iter::successors(find(id), move |frame| find(frame.caller.as_ref()?.frame))
+    }
+
+    fn frame_mut(&mut self, id: u32) -> Option<&mut Frame> {
+        self.frames.iter_mut().find(|it| it.id == id)
+    }
+
+    /// Begins the sub-workflow that the step with this number calls.
+    pub fn enter(
+        &mut self,
+        at: &Position,
+        number: u32,
+        callee: &Workflow,
+        limit: Option<Duration>,
+    ) {
+        self.frame_mut(at.frame).into_iter().for_each(|it| it.open -= 1);
+        let frame = Frame::new(number, callee, self.max_iterations, Some(at.clone()));
+        self.frames.push(Frame { deadline: deadline(limit), ..frame });
+    }
+
+    /// A step that was skipped has no output, and uses no attempt.
+    pub fn complete(
+        &mut self,
+        workflow: &Workflow,
+        at: &Position,
+        result: &str,
+        spot: Option<Spot>,
+    ) {
+        self.completed += 1;
+        let Some(frame) = self.frame_mut(at.frame) else { return };
+        frame.open -= 1;
+        let Some(spot) = spot else { return frame.engine.skip(workflow, at.launch.id, result) };
+        frame.engine.complete(workflow, at.launch.id, result);
+        frame.outputs.insert(at.launch.step.clone(), spot);
+    }
+
+    /// Counts a step's output tokens against its workflow and those that called it.
+    pub fn spend(&mut self, program: &Program, at: &Position, tokens: u64) -> Result<()> {
+        for id in self.chain(at.frame).map(|it| it.id).collect::<Vec<_>>() {
+            let Some(frame) = self.frame_mut(id) else { continue };
+            frame.tokens = frame.tokens.saturating_add(tokens);
+            let limit = program.workflow(&frame.workflow)?.token_limit.unwrap_or(WORKFLOW_TOKENS);
+            if matches!(limit, TokenLimit::Tokens(most) if frame.tokens > most) {
+                frame.cut = Some((at.launch.step.clone(), TOKEN_LIMIT.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    /// `limit`, or less if a caller's time ends sooner.
+    pub fn time_left(&self, at: &Position, limit: Option<Duration>) -> Option<Duration> {
+        let deadlines = self.chain(at.frame).filter_map(|it| it.deadline);
+        deadlines.map(|it| it.saturating_duration_since(Instant::now())).chain(limit).min()
+    }
+
+    /// The step whose result led to this one, which for a first step is its caller's.
+    pub fn previous<'a>(&'a self, mut at: &'a Position) -> Option<(&'a str, Option<Spot>)> {
+        loop {
+            let frame = self.chain(at.frame).next()?;
+            match frame.engine.previous_step(at.launch.id) {
+                Some(step) => return Some((step, frame.outputs.get(step).copied())),
+                None => at = frame.caller.as_ref()?,
+            }
+        }
+    }
+
+    /// The last output of the step `name` of the same workflow.
+    pub fn output(&self, at: &Position, name: &str) -> Option<Spot> {
+        self.chain(at.frame).next()?.outputs.get(name).copied()
+    }
+
+    pub fn max_iterations(&self, at: &Position) -> u32 {
+        self.chain(at.frame).next().map_or(self.max_iterations, |it| it.engine.max_iterations())
+    }
+
+    /// The root workflow's.
+    pub fn iteration(&self) -> u32 {
+        self.frames.first().map_or(1, |it| it.engine.iteration())
+    }
+
+    /// After `Done`, goes back to work. False when no iteration is left.
+    pub fn repair(&mut self, root: &Workflow) -> bool {
+        self.frames.first_mut().is_some_and(|it| it.engine.repair(root))
+    }
+}
+
+fn deadline(limit: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(limit.filter(|it| !it.is_zero())?)
+}

@@ -1,0 +1,93 @@
+//! The stations that a run's steps work at, and taking their edits into the change.
+
+use super::step::Turn;
+use super::{Place, Run};
+use crate::git::{Oid, Snapshot};
+use crate::model::{Error, Result, text};
+use crate::workshop::{Job, Role, Station};
+
+pub(super) struct Post<'a> {
+    pub station: Station<'a>,
+    pub place: &'a Place<'a>,
+    /// The tree that its workspace held when it was last read.
+    seen: Oid,
+}
+
+impl<'a> Run<'a> {
+    /// The station for a turn: a fresh one of its own for a judge, or else the run's.
+    pub(super) fn station<'t>(&'t mut self, turn: &'t mut Turn<'a>) -> Result<&'t mut Station<'a>> {
+        let is_judge = turn.step.writes_verdict;
+        let place = &turn.part.place;
+        let post = if is_judge { turn.post.take() } else { self.post.take() };
+        let post = match post.filter(|it| it.place.is(place)) {
+            Some(post) => post,
+            None => self.open_post(turn, if is_judge { Role::Review } else { Role::Work })?,
+        };
+        Ok(&mut if is_judge { &mut turn.post } else { &mut self.post }.insert(post).station)
+    }
+
+    fn open_post(&self, turn: &mut Turn<'a>, role: Role) -> Result<Post<'a>> {
+        let (place, protected) = (&turn.part.place, self.runner.protected);
+        // A change may not instruct its judge, or swap a script that runs outside the sandbox.
+        let seen = self.tree_without(|path| match place.is_host {
+            true => protected.covers(path),
+            false => role == Role::Review && protected.is_agent_setting(path),
+        })?;
+        let (base, events, cancel) = (Some(self.checkpoint.base), &self.events, &self.cancel);
+        let job = Job { tree: seen, base, mounts: place.mounts.clone(), events, cancel };
+        let mut station = place.workshop.station(role)?;
+        match station.prepare(job, &mut turn.log)? {
+            // The change may be what broke it, and then the agent can mend it.
+            Some(failure) if self.has_changes()? || self.runner.allows_red_base => {
+                events.warn(failure.summary);
+            }
+            Some(failure) => return Err(Error::unusable(failure).hint("correct `sandbox.setup`")),
+            None => {}
+        }
+        Ok(Post { station, place, seen })
+    }
+
+    /// The change, with the paths that `is_undone` picks as the base has them.
+    fn tree_without(&self, is_undone: impl Fn(&str) -> bool) -> Result<Oid> {
+        let (repo, checkpoint) = (&self.runner.workshop.repo, &self.checkpoint);
+        let mut undone = repo.changes(checkpoint.tree, repo.tree_of(checkpoint.base)?)?;
+        undone.retain(|change| is_undone(&change.name()));
+        repo.edit_tree(checkpoint.tree, &undone)
+    }
+
+    /// Reads the workspace that a turn used, in which nothing may be running. Gives the reason if
+    /// its files can't be a commit; they then stay there, for the next step to mend.
+    pub(super) fn take_edits(&mut self, turn: &mut Turn<'a>) -> Result<Option<String>> {
+        let (step, judge) = (turn.step, turn.post.take());
+        if step.writes_verdict && step.discards_edits {
+            return Ok(None);
+        }
+        let post = if step.writes_verdict { judge } else { self.post.take() };
+        let Some(mut post) = post else { return Ok(None) };
+        let mut refusal = None;
+        match post.station.snapshot(post.seen)? {
+            Snapshot::Taken { tree, left_out } if tree == post.seen && left_out.is_empty() => {}
+            _ if step.discards_edits => return Ok(None),
+            Snapshot::Refused(reason) => refusal = Some(reason),
+            Snapshot::Taken { tree, left_out } => {
+                if !left_out.is_empty() {
+                    let paths = text::some_of(&left_out);
+                    self.events
+                        .warn(format!("edits in submodules are no part of the change: {paths}"));
+                }
+                let (repo, before) = (&self.runner.workshop.repo, self.checkpoint.tree);
+                let edited = match std::mem::replace(&mut post.seen, tree) {
+                    seen if seen == before => tree,
+                    seen => repo.edit_tree(before, &repo.changes(seen, tree)?)?,
+                };
+                if self.checkpoint.move_to(edited) {
+                    self.post = None;
+                }
+            }
+        }
+        if !step.writes_verdict {
+            self.post = Some(post);
+        }
+        Ok(refusal)
+    }
+}

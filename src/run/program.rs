@@ -1,0 +1,75 @@
+//! A workflow with those that it calls, and who runs each of their steps where.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::agent::Agent;
+use crate::model::{Error, Result};
+use crate::sandbox::Mount;
+use crate::workflow::{Action, Library, Step, Workflow};
+use crate::workshop::Workshop;
+
+pub struct Program {
+    pub root: Arc<Workflow>,
+    by_name: BTreeMap<String, Arc<Workflow>>,
+}
+
+impl Program {
+    pub fn load(library: &Library, name: &str) -> Result<Self> {
+        let root = library.get(name)?;
+        let mut by_name = BTreeMap::from([(root.name.clone(), root.clone())]);
+        let mut unread = vec![root.clone()];
+        while let Some(workflow) = unread.pop() {
+            for step in &workflow.steps {
+                if let Action::Workflow { name } = &step.action
+                    && !by_name.contains_key(name)
+                {
+                    let callee = library.get(name)?;
+                    by_name.insert(name.clone(), callee.clone());
+                    unread.push(callee);
+                }
+            }
+        }
+        Ok(Self { root, by_name })
+    }
+
+    pub fn workflow(&self, name: &str) -> Result<&Workflow> {
+        let found = self.by_name.get(name).map(|it| &**it);
+        found.ok_or_else(|| Error::usage(format!("the workflow `{name}` is no longer called")))
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (&Workflow, &Step)> {
+        self.by_name.values().flat_map(|it| it.steps.iter().map(move |step| (&**it, step)))
+    }
+
+    pub fn writes_verdict(&self) -> bool {
+        self.steps().any(|(_, step)| step.writes_verdict)
+    }
+}
+
+/// Where a step's commands run.
+#[derive(Clone)]
+pub struct Place<'a> {
+    pub workshop: &'a Workshop,
+    /// Steps that follow one another share a sandbox if they have the same workshop and id.
+    pub id: String,
+    /// What the agents that run here need from the host.
+    pub mounts: Vec<Mount>,
+    /// Outside any sandbox, so that scripts have the user's own variables and network.
+    pub is_host: bool,
+}
+
+impl Place<'_> {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self.workshop, other.workshop) && self.id == other.id
+    }
+}
+
+/// How one step is played.
+pub struct Part<'a> {
+    pub place: Place<'a>,
+    pub agent: Option<Arc<dyn Agent>>,
+}
+
+/// Each step's part, by the names of its workflow and itself.
+pub type Cast<'a> = BTreeMap<(String, String), Part<'a>>;

@@ -1,0 +1,192 @@
+//! What a gate's colour, a command's exit and its output make of a step, and of a workflow.
+
+use serde_json::{Map, Value};
+
+use super::Run;
+use super::call::Ran;
+use super::ending::Halt;
+use super::exchange;
+use super::flow::{TIMEOUT, TOKEN_LIMIT};
+use super::session::{Cause, Said};
+use super::step::Turn;
+use crate::gate::{Colour, Trial};
+use crate::model::{Decision, Result, Verdict, text};
+use crate::sandbox::Exit;
+use crate::workflow::{Action, End, Step};
+
+pub(super) const FAIL: &str = "fail";
+
+impl Run<'_> {
+    /// Records what the workflow's end means for the change.
+    pub(super) fn judge(&mut self, end: End) -> Result<()> {
+        self.checkpoint.halt = self.objection(end)?;
+        self.checkpoint.is_ready = self.checkpoint.halt.is_none();
+        self.save()
+    }
+
+    /// Why a workflow that has ended gives nothing to land, if it does not.
+    fn objection(&self, end: End) -> Result<Option<Halt>> {
+        let session = &self.checkpoint.session;
+        let or_failure = |plain: String| session.setback().map_or(plain, |it| it.reason.clone());
+        let reason = match end {
+            End::Done if self.has_task && !self.has_changes()? => return Ok(Some(Halt::NoChanges)),
+            End::Done if !self.runner.program.writes_verdict() => return Ok(None),
+            End::Done => match session.verdict() {
+                Some(Verdict::Pass) => return Ok(None),
+                Some(verdict) => or_failure(format!("the verdict is {verdict}")),
+                None => "the workflow ended with no verdict on the change as it is".to_owned(),
+            },
+            End::Aborted { .. } if session.decision() == Some(Decision::Stop) => {
+                return Ok(Some(Halt::Stop(session.text("notes"))));
+            }
+            End::Aborted { step, result } if result == TOKEN_LIMIT => {
+                format!("step `{step}` reached a token limit")
+            }
+            End::Aborted { step, result } if [FAIL, TIMEOUT].contains(&&*result) => {
+                or_failure(format!("the workflow aborted when `{step}` gave `{result}`"))
+            }
+            End::Aborted { step, result } => {
+                let last = session.setback().map(|it| format!("; before that, {}", it.reason));
+                format!(
+                    "the workflow aborted when `{step}` gave `{result}`{}",
+                    last.unwrap_or_default()
+                )
+            }
+            End::IterationsSpent => {
+                let spent = text::count(self.checkpoint.flow.iteration() as usize, "iteration");
+                format!("after {spent}, {}", or_failure("the workflow is not done".to_owned()))
+            }
+            End::Broken(reason) => format!("the workflow broke: {reason}"),
+        };
+        Ok(Some(Halt::Failed(reason)))
+    }
+
+    pub(super) fn passes_gate(&mut self, turn: &mut Turn) -> Result<bool> {
+        if self.has_task && self.checkpoint.has_worked && !self.has_changes()? {
+            self.halt(Halt::NoChanges);
+            return Ok(false);
+        }
+        let trial = Trial { tree: self.checkpoint.tree, checks: &self.checks() };
+        let colour = self.runner.gate.judge(trial, &mut turn.log, &self.events, &self.cancel)?;
+        let session = &mut self.checkpoint.session;
+        session.forget_notes();
+        let Colour::Red(failure) = colour else {
+            session.forget_setback();
+            return Ok(true);
+        };
+        self.events.info(&failure.summary);
+        let cause = Cause::Gate(failure.summary.clone());
+        session.set_back(&failure.summary, &failure.output, Some(cause));
+        if turn.step.writes_verdict {
+            session.set_verdict(Some(Verdict::Fail));
+        }
+        Ok(false)
+    }
+
+    /// The result of a step that is the gate and nothing else.
+    pub(super) fn pass_unreviewed(&mut self, step: &Step) -> String {
+        if step.writes_verdict {
+            self.checkpoint.session.set_verdict(Some(Verdict::Pass));
+        }
+        step.result_for(true, None)
+    }
+
+    pub(super) fn conclude(&mut self, turn: &mut Turn, ran: Ran) -> Result<String> {
+        let (step, Ran { exit, mut failure, marker, output, .. }) = (turn.step, ran);
+        let is_agent = matches!(step.action, Action::Agent { .. });
+        if matches!(exit, Exit::TimedOut | Exit::Idle) {
+            self.set_back(turn, &format!("step `{}` {exit}", step.name))?;
+            return Ok(TIMEOUT.to_owned());
+        }
+        let mut said = Said::default();
+        match output.and_then(|it| it.map(|output| self.take(turn, output)).transpose()) {
+            Ok(taken) => said = taken.unwrap_or_default(),
+            Err(fault) => _ = failure.get_or_insert(format!("its output is unusable: {fault}")),
+        }
+        if let Some(question) = said.question {
+            self.halt(Halt::Question(question));
+            return Ok(step.result_for(true, None));
+        }
+        // What a command says counts only if it got to its end, unless it speaks against the change.
+        let verdict = said.verdict.filter(|it| failure.is_none() || *it != Verdict::Pass);
+        let secrets = &self.runner.workshop.secrets;
+        let failure = failure.map(|it| format!("in step `{}`, {}", step.name, secrets.redact(&it)));
+        let marker = marker.map(|it| secrets.redact(&it).into_owned());
+
+        if let Some(verdict) = verdict {
+            return Ok(self.record_verdict(verdict));
+        }
+        if step.writes_verdict && is_agent {
+            let reason = failure.unwrap_or_else(|| format!("step `{}` gave no verdict", step.name));
+            self.set_back(turn, &reason)?;
+            return Ok(self.halt(Halt::Failed(reason)));
+        }
+        if step.writes_decision && !step.writes_verdict {
+            failure.inspect(|reason| self.events.warn(format!("{reason}; going on")));
+            let has_passed = self.checkpoint.session.verdict() == Some(Verdict::Pass);
+            let default = if has_passed { Decision::Close } else { Decision::Continue };
+            let chosen = said.decision.filter(|it| has_passed || *it != Decision::Close);
+            return self.decide(chosen.unwrap_or(default));
+        }
+        match &failure {
+            Some(reason) => self.set_back(turn, reason)?,
+            None => self.checkpoint.has_worked |= !step.discards_edits && is_agent,
+        }
+        Ok(step.result_for(failure.is_none(), marker.as_deref()))
+    }
+
+    fn take(&mut self, turn: &Turn, output: Map<String, Value>) -> Result<Said, String> {
+        let output = exchange::redact_members(output, &self.runner.workshop.secrets);
+        let said = self.checkpoint.session.merge(turn.step, output)?;
+        for key in &said.refused {
+            self.events.warn(format!("step `{}` may not set `{key}`; ignored", turn.step.name));
+        }
+        Ok(said)
+    }
+
+    fn record_verdict(&mut self, verdict: Verdict) -> String {
+        let session = &mut self.checkpoint.session;
+        session.set_verdict(Some(verdict));
+        if verdict == Verdict::Pass {
+            return "pass".to_owned();
+        }
+        let notes = session.text("notes");
+        let gist = text::one_line(&notes, 200);
+        let reason =
+            format!("the verdict is {verdict}{}{gist}", if gist.is_empty() { "" } else { ": " });
+        session.set_back(&reason, if gist == notes { "" } else { &notes }, None);
+        self.events.info(reason);
+        FAIL.to_owned()
+    }
+
+    pub(super) fn decide(&mut self, decision: Decision) -> Result<String> {
+        self.checkpoint.session.set_decision(decision);
+        if decision == Decision::Rollback {
+            self.checkpoint.move_to(self.runner.workshop.repo.tree_of(self.checkpoint.base)?);
+            self.checkpoint.has_worked = false;
+            self.post = None;
+        }
+        Ok(decision.to_string())
+    }
+
+    fn set_back(&mut self, turn: &mut Turn, reason: &str) -> Result<()> {
+        let output = turn.log.excerpt();
+        let is_agent = matches!(turn.step.action, Action::Agent { .. });
+        let cause = (is_agent && !self.has_changes()?).then(|| {
+            let last = output.lines().rfind(|it| !it.trim().is_empty());
+            Cause::Agent(match last {
+                Some(line) => format!("{reason}: {}", text::one_line(line, 200)),
+                None => reason.to_owned(),
+            })
+        });
+        turn.log.note(&format!("[{reason}]"));
+        self.checkpoint.session.set_back(reason, &output, cause);
+        self.events.info(reason);
+        Ok(())
+    }
+
+    pub(super) fn halt(&mut self, halt: Halt) -> String {
+        self.checkpoint.halt = Some(halt);
+        FAIL.to_owned()
+    }
+}

@@ -1,0 +1,189 @@
+//! What the user's checkout says to do, checked before anything starts. No workspace has a say.
+
+use crate::config::{AgentConfig, AgentKind, Config, REPO_CONFIG, SandboxConfig, SandboxKind};
+use crate::landing::Protected;
+use crate::model::{Error, Result};
+use crate::run::Program;
+use crate::service::Project;
+use crate::workflow::{Action, AgentCommand, Container, Library, Step, Workflow};
+
+pub struct Playbook {
+    pub program: Program,
+    pub protected: Protected,
+    pub(super) roles: Vec<Role>,
+}
+
+/// Who runs one step, and where.
+pub(super) struct Role {
+    pub workflow: String,
+    pub step: String,
+    pub venue: Venue,
+    /// Names and settings. The first that can be readied plays.
+    pub agents: Vec<(String, AgentConfig)>,
+}
+
+pub(super) struct Venue {
+    /// The same for steps whose sandboxes have the same settings. Empty for the config's own.
+    pub name: String,
+    pub sandbox: SandboxConfig,
+    /// The `id` of its `container` block.
+    pub id: String,
+    pub is_host: bool,
+}
+
+/// What a workflow is read for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Tasks,
+    /// Landing a finished change, for which no step runs.
+    Landing,
+    /// A run with no task.
+    Alone,
+    /// The same, in the current folder and with no sandbox.
+    InPlace,
+}
+
+impl Playbook {
+    /// With no `project` there is no repository, and so nothing to protect.
+    pub fn read(
+        config: &Config,
+        library: &Library,
+        name: &str,
+        purpose: Purpose,
+        project: Option<&Project>,
+    ) -> Result<Self> {
+        if matches!(purpose, Purpose::Tasks | Purpose::Landing) {
+            config.gate()?;
+        }
+        let program = Program::load(library, name)?;
+        let (mut roles, mut commands) = (Vec::new(), config.sandbox.setup.clone());
+        let mut agents: Vec<_> = config.agents.values().cloned().collect();
+        for (workflow, step) in program.steps() {
+            let place = format!("workflow `{}`", workflow.name);
+            if let Action::Script { run } | Action::Poll { run, .. } = &step.action {
+                commands.push(run.clone());
+            }
+            commands.extend(step.skip.iter().chain(&step.usage_command).cloned());
+            agents.extend(named_agents(config, &step.agent).into_iter().map(|(_, it)| it));
+            if purpose != Purpose::Landing {
+                check(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
+                let venue =
+                    venue(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
+                let agents = agents_for(config, workflow, step)?;
+                roles.push(Role {
+                    workflow: workflow.name.clone(),
+                    step: step.name.clone(),
+                    venue,
+                    agents,
+                });
+            }
+        }
+        commands.extend(config.gate.iter().flatten().map(|it| it.run.clone()));
+        commands.extend(
+            agents.iter().filter_map(|it| shlex::try_join(it.cmd.iter().map(|it| &**it)).ok()),
+        );
+        let protected = match project {
+            Some(project) => project.protected(&program.root.files, &commands)?,
+            None => Protected::new(&[], [], [])?,
+        };
+        Ok(Self { program, protected, roles })
+    }
+}
+
+/// Refuses by name what can't be honoured.
+fn check(config: &Config, workflow: &Workflow, step: &Step, purpose: Purpose) -> Result<()> {
+    let (name, is_in_place) = (&step.name, purpose == Purpose::InPlace);
+    let refuse = |what: &str, hint: &str| Err(Error::usage(what).hint(hint));
+    if !workflow.repos.is_empty() || step.repository.is_some() {
+        let key = if workflow.repos.is_empty() { "repository" } else { "repos" };
+        return refuse(
+            &format!("`{key}` is not supported"),
+            "remove it: cloche works in one repository",
+        );
+    }
+    if workflow.host && !config.allow_host_steps && !is_in_place {
+        return refuse(
+            "its `host` block runs steps outside the sandbox, which the config does not allow",
+            &format!("if you trust it, set `allow_host_steps: true` in {REPO_CONFIG}"),
+        );
+    }
+    if matches!(step.action, Action::Approval { .. }) && purpose != Purpose::Tasks {
+        return refuse(
+            &format!("step `{name}` waits for `cloche task approve`, and this run has no task"),
+            "add a task, and run it with `cloche task run ID --workflow NAME`",
+        );
+    }
+    if step.discards_edits && is_in_place {
+        return refuse(
+            &format!(
+                "step `{name}` has `edits = discard`, and edits in this folder can't be undone"
+            ),
+            "use `cloche run`, which works on a copy",
+        );
+    }
+    if step.gate || matches!(step.action, Action::Gate) {
+        config.gate()?;
+    }
+    Ok(())
+}
+
+fn venue(config: &Config, workflow: &Workflow, step: &Step, purpose: Purpose) -> Result<Venue> {
+    let mut sandbox = config.sandbox.clone();
+    let blocks: Vec<&Container> = workflow.container.iter().chain(&step.container).collect();
+    if purpose == Purpose::InPlace {
+        return Ok(Venue { name: String::new(), sandbox, id: String::new(), is_host: true });
+    }
+    if workflow.host && blocks.is_empty() {
+        // `setup` and `cache` are written for the sandbox, and must not run as the user unasked.
+        let sandbox =
+            SandboxConfig { kind: SandboxKind::Local, env: sandbox.env, ..Default::default() };
+        return Ok(Venue { name: "host".to_owned(), sandbox, id: String::new(), is_host: true });
+    }
+    for Container { image, memory, network_allow, .. } in &blocks {
+        sandbox = sandbox.with(image.as_deref(), memory.as_deref(), network_allow)?;
+    }
+    let settings = |it: &SandboxConfig| format!("{:?}", (&it.image, it.memory, &it.network_allow));
+    let mut name = String::new();
+    if settings(&sandbox) != settings(&config.sandbox) {
+        let digest = <sha2::Sha256 as sha2::Digest>::digest(settings(&sandbox));
+        name = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+    }
+    let id = blocks.iter().rev().find_map(|it| it.id.clone()).unwrap_or_default();
+    Ok(Venue { name, sandbox, id, is_host: false })
+}
+
+/// A profile that names the step comes first, then the workflow's choice, then the config's.
+fn agents_for(
+    config: &Config,
+    workflow: &Workflow,
+    step: &Step,
+) -> Result<Vec<(String, AgentConfig)>> {
+    if !matches!(step.action, Action::Agent { .. }) {
+        return Ok(Vec::new());
+    }
+    let profile = config.profiles.get(&config.profile);
+    let is_assigned =
+        profile.and_then(|it| it.roles.get(&workflow.name)?.get(&step.name)).is_some();
+    if !is_assigned && !step.agent.commands.is_empty() {
+        return Ok(named_agents(config, &step.agent));
+    }
+    let (name, settings) = config.agent_for(&workflow.name, &step.name)?;
+    let extra_args = step.agent.args.clone().filter(|_| !is_assigned);
+    let extra_args = extra_args.unwrap_or_else(|| settings.extra_args.clone());
+    Ok(vec![(name.to_owned(), AgentConfig { extra_args, ..settings.clone() })])
+}
+
+/// Each command is the name of a configured agent, or else a program.
+pub(super) fn named_agents(config: &Config, named: &AgentCommand) -> Vec<(String, AgentConfig)> {
+    let settings = |command: &String| {
+        let known = config.agents.get(command).cloned().unwrap_or_else(|| {
+            let cmd: Vec<String> = command.split_whitespace().map(Into::into).collect();
+            let is_claude = cmd.first().is_some_and(|it| it.rsplit('/').next() == Some("claude"));
+            let kind = if is_claude { AgentKind::Claude } else { AgentKind::Command };
+            AgentConfig { kind, cmd, ..AgentConfig::default() }
+        });
+        let extra_args = named.args.clone().unwrap_or_else(|| known.extra_args.clone());
+        (command.clone(), AgentConfig { extra_args, ..known })
+    };
+    named.commands.iter().map(settings).collect()
+}
