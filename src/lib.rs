@@ -10,6 +10,7 @@ pub mod gateway;
 pub mod git;
 pub mod store;
 
+pub mod budget;
 pub mod sandbox;
 pub mod tracker;
 pub mod workflow;

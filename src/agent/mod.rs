@@ -70,12 +70,13 @@ pub struct Turn<'a> {
     /// The step's log.
     pub log: &'a mut dyn Output,
     pub events: &'a Events,
+    pub meter: Meter,
 }
 
 impl Turn<'_> {
     /// For `Gateway::open_model`, which counts the turn's tokens against it.
     pub fn meter(&self) -> Meter {
-        Meter::default()
+        self.meter.clone()
     }
 }
 

@@ -170,6 +170,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
                 self.close("it reached `--max-tasks`");
                 break;
             }
+            runner.budget.check()?;
             self.streak.check(runner, lander.target)?;
             self.count_backlog()?;
             self.tried.insert(task.id.clone());
@@ -250,6 +251,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
 
     fn fail(&mut self, error: Error) {
         self.is_closing = true;
-        self.summary.error.get_or_insert(error);
+        self.runner.budget.stop_waiting();
+        self.summary.error.get_or_insert(self.runner.budget.explain(error));
     }
 }

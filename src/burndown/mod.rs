@@ -8,7 +8,7 @@ mod streak;
 pub use self::base::check_base;
 pub use self::dispatch::{next_pick, run};
 use self::pick::Filter;
-use crate::model::{Error, Status, TaskId};
+use crate::model::{Error, Status, TaskId, Usage};
 use crate::run::Report;
 
 /// Which tasks a loop takes, and how.
@@ -40,6 +40,7 @@ pub struct Summary {
     pub ready: usize,
     /// The `sandbox.network_allow` entries that would have let refused requests through.
     pub denied_hosts: Vec<String>,
+    pub usage: Usage,
 }
 
 impl Summary {

@@ -13,7 +13,7 @@ Exit codes:
   1    A task failed or stopped
   2    Bad usage, config, workflow or backlog
   3    The tracker, sandbox, agent or repository can't be used
-  4    A usage limit ended the loop with work left
+  4    A budget or a usage limit ended the loop with work left
   130  Interrupted";
 
 /// Burns down a backlog unattended, and closes only what it has verified
@@ -227,6 +227,18 @@ pub struct Means {
     /// The profile that says which agent plays which role
     #[arg(long)]
     profile: Option<String>,
+    /// End the loop once it has spent this much
+    #[arg(long, value_name = "DOLLARS")]
+    max_cost: Option<String>,
+    /// End the loop once it has used this many tokens, such as 500k or 20m
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<String>,
+    /// End the loop after this long, such as 90m or 8h
+    #[arg(long, value_name = "DURATION")]
+    max_time: Option<String>,
+    /// End the loop when the local clock next shows this time
+    #[arg(long, value_name = "HH:MM")]
+    until: Option<String>,
 }
 
 impl From<Means> for Settings {
@@ -241,6 +253,10 @@ impl Settings {
             ("workflow", "--workflow", &self.workflow),
             ("sandbox.type", "--sandbox", &self.means.sandbox),
             ("profile", "--profile", &self.means.profile),
+            ("budgets.loop.max_cost", "--max-cost", &self.means.max_cost),
+            ("budgets.loop.max_tokens", "--max-tokens", &self.means.max_tokens),
+            ("budgets.loop.max_time", "--max-time", &self.means.max_time),
+            ("budgets.loop.until", "--until", &self.means.until),
         ];
         let flag = |(key, flag, value): (_, _, &Option<_>)| {
             Some(Flag { key, flag, value: value.clone()? })

@@ -17,6 +17,7 @@ pub struct Lines {
 impl Lines {
     /// `None` for an event that is no news to a reader.
     pub fn of(&mut self, record: &Record) -> Option<String> {
+        let spent = record.usage.map(|it| format!(", {it}")).unwrap_or_default();
         let words = match &record.event {
             Event::LoopStarted { branch, sandbox, workflow, workers } => format!(
                 "landing on {}, with the {} workflow, the {sandbox} sandbox and {}",
@@ -37,7 +38,7 @@ impl Lines {
                     .remove(&(record.run_id.clone(), step_name.clone()))
                     .unwrap_or(record.timestamp);
                 let time = span(started, record.timestamp);
-                format!("{}: {} ({time})", step(step_name, *iteration), cell(result))
+                format!("{}: {} ({time}{spent})", step(step_name, *iteration), cell(result))
             }
             Event::LandingQueued { ahead: ahead @ 1.. } => {
                 format!("queued to land, behind {ahead}")

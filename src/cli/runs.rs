@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Call;
 use super::lines::{self, Lines};
 use super::out::{self, cell};
-use crate::model::{Event, Level, Record, Result, RunState, text};
+use crate::model::{Event, Level, Record, Result, RunState, Usage, text};
 use crate::service::logs::{self, Entry};
 use crate::service::prune;
 use crate::service::runs::{self, Details, Overview};
@@ -114,8 +114,19 @@ fn task_of(run: &RunRecord) -> String {
 pub fn table(runs: &[RunRecord]) -> String {
     out::table(runs.iter().map(|run| {
         let time = took(run.started_at, run.completed_at, run);
-        [cell(&run.id), standing(run).to_owned(), time, task_of(run), cell(&run.title)]
+        [
+            cell(&run.id),
+            standing(run).to_owned(),
+            time,
+            task_of(run),
+            cell(&run.title),
+            spent(run.usage),
+        ]
     }))
+}
+
+fn spent(usage: Usage) -> String {
+    usage.if_any().map(|it| it.to_string()).unwrap_or_default()
 }
 
 fn outcome(run: &RunRecord) -> String {
@@ -128,7 +139,8 @@ fn outcome(run: &RunRecord) -> String {
             ("next", it.hint.clone()),
         ]
     });
-    let facts = facts.chain([("damage", run.damage.clone())]);
+    let facts = facts
+        .chain([("used", run.usage.if_any().map(Usage::in_full)), ("damage", run.damage.clone())]);
     out::table(
         facts
             .filter_map(|(name, value)| Some([format!("  {name}"), text::one_line(&value?, 2000)])),
@@ -146,18 +158,23 @@ fn details(Details { run, steps, .. }: &Details) -> String {
                 step.completed_at,
                 run,
             ),
+            spent(step.usage),
         ]
     }));
     format!("{}{steps}{}", table(std::slice::from_ref(run)), outcome(run))
 }
 
 fn overview(overview: &Overview) -> String {
-    let Overview { loop_running, runs, held, parked, ready, blocked } = overview;
+    let Overview { loop_running, loop_usage, runs, held, parked, ready, blocked } = overview;
     let mut text = format!(
         "{} {ready} ready, {blocked} blocked, {} parked.\n",
         if *loop_running { "A loop is running." } else { "No loop is running." },
         parked.len()
     );
+    if let Some(usage) = loop_usage.if_any() {
+        let who = if *loop_running { "It has used" } else { "The last loop used" };
+        text += &format!("{who} {}.\n", usage.in_full());
+    }
     text.extend(runs.iter().map(|it| format!("\n{}", details(it))));
     if !held.is_empty() {
         text += &format!("\nWaiting for `cloche task approve ID`:\n{}", table(held));

@@ -15,13 +15,20 @@ pub fn of(summary: &Summary) -> String {
         summary.reports.iter().partition(|it| it.outcome.status == Status::Passed);
     let mut text = out::table(landed.iter().map(|it| {
         let commit = short(it.outcome.commit.as_deref().unwrap_or_default());
-        [status(Status::Passed, Style::new()).to_string(), cell(&it.task), commit, cell(&it.title)]
+        [
+            status(Status::Passed, Style::new()).to_string(),
+            cell(&it.task),
+            commit,
+            cell(&it.title),
+            it.usage.if_any().map(|it| it.to_string()).unwrap_or_default(),
+        ]
     }));
     for report in others {
         let (outcome, word) = (&report.outcome, status(report.outcome.status, Style::new()));
         text += &format!("{word}  {}  {}\n", cell(&report.task), cell(&report.title));
         text += &format!("  why:  {}\n", text::one_line(&outcome.reason, 600));
         text.extend(outcome.branch.iter().map(|it| format!("  work: branch {}\n", cell(it))));
+        text.extend(report.usage.if_any().map(|it| format!("  used: {it}\n")));
         text.extend(outcome.hint.iter().map(|it| format!("  next: {}\n", cell(it))));
     }
     if !text.is_empty() {
@@ -34,11 +41,12 @@ pub fn of(summary: &Summary) -> String {
         );
     }
     text += &passed_over(&summary.passed_over);
+    text.extend(summary.usage.if_any().map(|it| format!("Used {}.\n", it.in_full())));
     text + &totals(summary)
 }
 
 /// The end of a run with no task.
-pub fn of_run(Report { run, outcome, .. }: &Report) -> String {
+pub fn of_run(Report { run, outcome, usage, .. }: &Report) -> String {
     let mut text = match outcome.status {
         Status::Passed => format!("run {run} succeeded\n"),
         status => format!("run {run} {status}\n  why:  {}\n", text::one_line(&outcome.reason, 600)),
@@ -47,6 +55,7 @@ pub fn of_run(Report { run, outcome, .. }: &Report) -> String {
         Some(branch) => format!("  work: branch {}\n", cell(branch)),
         None => "  work: no changes\n".to_owned(),
     };
+    text.extend(usage.if_any().map(|it| format!("  used: {}\n", it.in_full())));
     text.extend(outcome.hint.iter().map(|it| format!("  next: {}\n", cell(it))));
     text
 }

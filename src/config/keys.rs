@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::budgets;
 use super::read::{self, at_least, list, some};
 use super::schema::Config;
 use super::show::Show;
@@ -65,14 +66,34 @@ pub static KEYS: &[Key] = &[
     key!("budgets.max_runs", budgets.max_runs, at_least(1)),
     key!("budgets.step_timeout", budgets.step_timeout, read::timeout),
     key!("budgets.idle_timeout", budgets.idle_timeout, read::timeout),
+    key!("budgets.max_retries", budgets.max_retries, at_least(0)),
+    key!("budgets.max_wait", budgets.max_wait, budgets::wait),
+    key!("budgets.task.max_tokens", budgets.task.max_tokens, budgets::tokens),
+    key!("budgets.task.max_cost", budgets.task.max_cost, budgets::dollars),
+    key!("budgets.task.max_time", budgets.task.max_time, budgets::time),
+    key!("budgets.loop.max_tokens", budgets.whole_loop.max_tokens, budgets::tokens),
+    key!("budgets.loop.max_cost", budgets.whole_loop.max_cost, budgets::dollars),
+    key!("budgets.loop.max_time", budgets.whole_loop.max_time, budgets::time),
+    key!("budgets.loop.until", budgets.until, budgets::time_of_day),
+    Key {
+        pattern: "prices",
+        set: budgets::set_prices,
+        show: |config| vec![("prices".to_owned(), config.prices.show())],
+    },
     key!("protect", protect, list(read::glob)),
     key!("retention.keep_last", retention.keep_last, at_least(0)),
     key!("retention.keep_days", retention.keep_days, at_least(0)),
 ];
 
-/// Words that mark an unknown key under `budgets` as a limit that cloche cannot enforce. Offering
-/// the nearest key for one of them would mislead.
-pub const UNSUPPORTED_BUDGETS: &[&str] = &["token", "dollar", "usd", "cost", "wall"];
+/// Words that mark an unknown key under `budgets` as meant for a cap, each with that cap's name.
+pub const CAP_WORDS: &[(&str, &str)] = &[
+    ("token", "max_tokens"),
+    ("dollar", "max_cost"),
+    ("usd", "max_cost"),
+    ("cost", "max_cost"),
+    ("wall", "max_time"),
+    ("max_time", "max_time"),
+];
 
 fn set_role(config: &mut Config, path: &[&str], node: &Node) -> read::Result<()> {
     let profile = config.profiles.entry(path[1].to_owned()).or_default();

@@ -277,11 +277,10 @@ fn not_a_section(dotted: &str, children: &[&str], node: &Node) -> Fault {
 fn unknown_key(path: &[&str], name: &str, siblings: &[&str], node: &Node) -> Fault {
     let dotted = quoted(&path.join("."));
     let is_budget = path.len() == 2 && path[0] == "budgets";
-    if is_budget && keys::UNSUPPORTED_BUDGETS.iter().any(|word| name.contains(word)) {
-        let fault = node.fault(format!("{dotted} is not supported by this version of cloche"));
-        return fault.hint(format!("the budgets are: {}", siblings.join(", ")));
-    }
-    let hint = if name == "<<" {
+    let cap = keys::CAP_WORDS.iter().find(|(word, _)| is_budget && name.contains(word));
+    let hint = if let Some((_, cap)) = cap {
+        format!("did you mean `budgets.task.{cap}` or `budgets.loop.{cap}`?")
+    } else if name == "<<" {
         "YAML merge keys are not supported: write the keys out".to_owned()
     } else if let Some((outer, inner)) = name.split_once('.').filter(|it| siblings.contains(&it.0))
     {

@@ -3,6 +3,7 @@
 //! A setting is a field in `schema` and a row in `keys`. The row gives it its place in the files,
 //! its variable, its line in `config show` and its part in "did you mean".
 
+mod budgets;
 mod container;
 mod file;
 mod keys;
@@ -14,6 +15,7 @@ mod schema;
 mod show;
 mod yaml;
 
+pub use budgets::{Caps, Price, Prices, Wait};
 pub use layers::{Flag, Loaded, Setting, load, load_with};
 pub use paths::{REPO_CONFIG, Variables, cache_dir};
 pub use schema::*;

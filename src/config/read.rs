@@ -40,7 +40,7 @@ pub fn expected(node: &Node, what: &str) -> Fault {
 }
 
 /// What `parse` makes of the node's text, without the space around it.
-fn scalar<T>(node: &Node, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
+pub fn scalar<T>(node: &Node, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
     match &node.value {
         Value::Text(text) => parse(text.trim()),
         _ => None,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use super::budgets::{Caps, Prices, Wait};
+
 /// A setting that is one of a few words.
 pub trait Choice: Copy + 'static {
     const ALL: &[Self];
@@ -56,6 +58,7 @@ pub struct Config {
     pub profile: String,
     pub profiles: BTreeMap<String, Profile>,
     pub budgets: Budgets,
+    pub prices: Prices,
     pub protect: Vec<String>,
     pub retention: Retention,
 }
@@ -76,6 +79,7 @@ impl Default for Config {
             profile: DEFAULT_PROFILE.to_owned(),
             profiles: BTreeMap::new(),
             budgets: Budgets::default(),
+            prices: Prices::new(),
             protect: Vec::new(),
             retention: Retention::default(),
         }
@@ -171,6 +175,14 @@ pub struct Budgets {
     pub step_timeout: Option<Duration>,
     /// How long a step may go without output or network traffic. `None` is no limit.
     pub idle_timeout: Option<Duration>,
+    /// How often a step's agent is called again after an outage of its provider.
+    pub max_retries: u32,
+    /// The longest that cloche waits before one such call.
+    pub max_wait: Wait,
+    pub task: Caps,
+    pub whole_loop: Caps,
+    /// The time of day at which a loop ends.
+    pub until: Option<jiff::civil::Time>,
 }
 
 impl Default for Budgets {
@@ -180,6 +192,11 @@ impl Default for Budgets {
             max_runs: 3,
             step_timeout: Some(Duration::from_secs(30 * 60)),
             idle_timeout: Some(Duration::from_secs(15 * 60)),
+            max_retries: 8,
+            max_wait: Wait(Duration::from_secs(6 * 60 * 60)),
+            task: Caps::default(),
+            whole_loop: Caps::default(),
+            until: None,
         }
     }
 }

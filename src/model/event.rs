@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, RunId, RunState, TaskId};
+use super::{Outcome, RunId, RunState, TaskId, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -107,6 +107,9 @@ pub struct Record {
     pub task_id: Option<TaskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_id: Option<RunId>,
+    /// At the end of a step, a task or a loop: what it took from the model, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 /// Where events go. Cheap to clone.
@@ -133,8 +136,13 @@ impl Events {
     }
 
     pub fn emit(&self, event: Event) {
+        self.emit_with(event, Usage::default());
+    }
+
+    pub fn emit_with(&self, event: Event, usage: Usage) {
         let (task_id, run_id) = (self.task_id.clone(), self.run_id.clone());
-        self.forward(Record { event, timestamp: Timestamp::now(), task_id, run_id });
+        let (timestamp, usage) = (Timestamp::now(), usage.if_any());
+        self.forward(Record { event, timestamp, task_id, run_id, usage });
     }
 
     pub fn forward(&self, record: Record) {

@@ -15,4 +15,4 @@ pub use id::{RunId, TaskId};
 pub use outcome::{Decision, Outcome, RunState, Status, Verdict};
 pub use secrets::{Redactor, Secrets};
 pub use task::{Comment, Dependency, Task};
-pub use usage::Tokens;
+pub use usage::{Tokens, Usage, dollars};

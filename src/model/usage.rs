@@ -1,5 +1,6 @@
 //! What the model's answers took.
 
+use std::fmt;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
@@ -39,5 +40,67 @@ impl Tokens {
 impl AddAssign for Tokens {
     fn add_assign(&mut self, other: Self) {
         *self = self.zip(other, u64::saturating_add);
+    }
+}
+
+/// Tokens, and what they cost.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    #[serde(flatten)]
+    pub tokens: Tokens,
+    /// `None` if any of the tokens has no price.
+    pub cost_usd: Option<f64>,
+}
+
+impl Usage {
+    pub fn new(tokens: Tokens, cost_usd: Option<f64>) -> Self {
+        // To a billionth, so that sums are the same in any order.
+        Self { tokens, cost_usd: cost_usd.map(|it| (it * 1e9).round() / 1e9) }
+    }
+
+    /// `None` if nothing was used.
+    pub fn if_any(self) -> Option<Self> {
+        (self.tokens.total() > 0).then_some(self)
+    }
+
+    /// "1.2M tokens, $3.40 (80k in, 20k out, 1.0M cache read, 100k cache write)".
+    pub fn in_full(self) -> String {
+        let Tokens { input, output, cache_read, cache_write } = self.tokens;
+        let [input, output, read, write] = [input, output, cache_read, cache_write].map(rounded);
+        format!("{self} ({input} in, {output} out, {read} cache read, {write} cache write)")
+    }
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Self::new(Tokens::default(), Some(0.0))
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.tokens += other.tokens;
+        *self = Self::new(self.tokens, self.cost_usd.zip(other.cost_usd).map(|(a, b)| a + b));
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tokens", rounded(self.tokens.total()))?;
+        self.cost_usd.map_or(Ok(()), |cost| write!(f, ", {}", dollars(cost)))
+    }
+}
+
+/// "$3.40", "$0.0042".
+pub fn dollars(amount: f64) -> String {
+    let places = if amount > 0.0 && amount < 0.01 { 4 } else { 2 };
+    format!("${amount:.places$}")
+}
+
+fn rounded(tokens: u64) -> String {
+    match tokens {
+        0..10_000 => tokens.to_string(),
+        10_000..999_500 => format!("{:.0}k", tokens as f64 / 1e3),
+        _ => format!("{:.1}M", tokens as f64 / 1e6),
     }
 }

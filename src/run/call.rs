@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Part, exchange};
 use crate::agent::{self, Reply};
+use crate::budget::Allowance;
 use crate::model::{Error, Event, Events, Level, Result, text};
 use crate::sandbox::{Command, Exit, Limits, Output, Stream};
 use crate::workflow::{Action, MarkerScanner, Step};
@@ -27,6 +28,9 @@ pub(super) struct Call<'a> {
     pub prompt: String,
     pub limits: Limits,
     pub events: Events,
+    pub allowance: Allowance,
+    /// The step's, within its run.
+    pub number: u32,
 }
 
 /// How a step's command ended.
@@ -67,7 +71,9 @@ impl Call<'_> {
         };
         let written = || exchange::read_output(&self.berth.exchange);
         let output = output.map_or_else(written, |it| Ok(Some(it)));
-        Ok(Ran { exit, failure, marker, output, output_tokens: self.usage()? })
+        // Both count the same tokens, where an agent has both.
+        let output_tokens = self.usage()?.max(self.allowance.spent_by(self.number).tokens.output);
+        Ok(Ran { exit, failure, marker, output, output_tokens })
     }
 
     /// The result with which the step's `skip` command skips it, if it does.
@@ -86,16 +92,20 @@ impl Call<'_> {
         let agent =
             agent.ok_or_else(|| Error::usage(format!("no agent plays `{}`", self.step.name)))?;
         let mut log = Watched::new(log);
-        let turn = agent::Turn {
-            prompt: &self.prompt,
-            env: self.env.clone(),
-            schema: &exchange::schema(self.step),
-            limits: self.limits.clone(),
-            log: &mut log,
-            events: &self.events,
-        };
         let runtime = &self.part.place.workshop.runtime;
-        let reply = runtime.block_on(agent.run(&mut self.berth.session, turn))?;
+        let reply = self.allowance.patiently(&self.events, &self.limits.cancel, || {
+            let turn = agent::Turn {
+                prompt: &self.prompt,
+                env: self.env.clone(),
+                schema: &exchange::schema(self.step),
+                limits: self.limits.clone(),
+                log: &mut log,
+                events: &self.events,
+                meter: self.allowance.meter(self.number),
+            };
+            runtime.block_on(agent.run(&mut self.berth.session, turn))
+        })?;
+        let reply = reply.unwrap_or(Reply { exit: Exit::Cancelled, failure: None, output: None });
         let [stdout, _] = log.markers;
         Ok((reply, stdout.finish()))
     }

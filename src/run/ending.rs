@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::Run;
 use super::checkpoint::Checkpoint;
 use super::session::Cause;
+use crate::budget::Overrun;
 use crate::git::Repo;
 use crate::landing::{Lander, Target};
 use crate::model::{
-    Error, ErrorKind, Event, Outcome, Result, RunId, RunState, Status, TaskId, text,
+    Error, ErrorKind, Event, Outcome, Result, RunId, RunState, Status, TaskId, Usage, text,
 };
 use crate::store::Pause;
 use crate::tracker::{Change, Edit};
@@ -52,6 +53,7 @@ pub struct Report {
     /// What is wrong with the machine or the provider, so that no other task should start.
     pub fault: Option<Error>,
     pub cause: Option<Cause>,
+    pub usage: Usage,
 }
 
 /// All that is recorded of a run that did not land.
@@ -106,19 +108,43 @@ impl Run<'_> {
                 self.events.emit(Event::Error { message, hints });
             }
         }
-        self.events.emit(Event::RunCompleted { result: state, branch: outcome.branch.clone() });
+        let (usage, branch) = (self.allowance.spent(), outcome.branch.clone());
+        self.events.emit_with(Event::RunCompleted { result: state, branch }, usage);
         if self.has_task {
-            self.events.emit(Event::TaskFinished(outcome.clone()));
+            self.events.emit_with(Event::TaskFinished(outcome.clone()), usage);
         }
         let setback =
             self.checkpoint.session.setback().filter(|_| outcome.status == Status::Failed);
         let cause = setback.and_then(|it| it.cause.clone());
-        Report { run: self.id, task: self.task.id, title: self.task.title, outcome, fault, cause }
+        Report {
+            run: self.id,
+            task: self.task.id,
+            title: self.task.title,
+            outcome,
+            fault,
+            cause,
+            usage,
+        }
     }
 
     fn describe(&self, ending: Ending, fault: &mut Option<Error>) -> Result<Outcome, Box<Record>> {
         let (id, run) = (shell_word(&self.task.id), &self.id);
         let retry = format!("edit the task, or run `cloche task retry {id}`");
+        let ending = match (ending, self.allowance.overrun()) {
+            (Ending::Cut(_), Some(Overrun::Task(reason))) => {
+                let hint = format!(
+                    "raise the cap and run `cloche task run {id}`; `cloche task retry {id}` starts over"
+                );
+                return Err(Box::new(Record {
+                    parks: Some(true),
+                    ..Record::paused(reason, &hint)
+                }));
+            }
+            (Ending::Cut(_), Some(Overrun::Loop(error))) => {
+                return Err(Box::new(cut(error, fault)));
+            }
+            (ending, _) => ending,
+        };
         Err(Box::new(match ending {
             Ending::Landed(outcome) => return Ok(outcome),
             Ending::Done => Record {
@@ -200,13 +226,7 @@ impl Run<'_> {
                     ),
                 )
             },
-            Ending::Cut(error) => {
-                let reason = fault.insert(error).message.lines().next().unwrap_or_default();
-                Record::paused(
-                    reason.to_owned(),
-                    "no attempt is counted; the next loop goes on from here",
-                )
-            }
+            Ending::Cut(error) => cut(error, fault),
         }))
     }
 
@@ -237,6 +257,11 @@ impl Run<'_> {
         let counts = status == Status::Failed;
         Target::edit(&self.task.id, Change::Attempt { run, status, counts, park, text })
     }
+}
+
+fn cut(error: Error, fault: &mut Option<Error>) -> Record {
+    let reason = fault.insert(error).message.lines().next().unwrap_or_default();
+    Record::paused(reason.to_owned(), "no attempt is counted; the next loop goes on from here")
 }
 
 fn interrupted() -> Record {

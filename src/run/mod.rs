@@ -29,6 +29,7 @@ use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
 pub use self::resume::{recover, session_of, set_aside_taskless, target_of};
 pub use self::session::Cause;
+use crate::budget::{Allowance, Budget};
 use crate::gate::{Gate, Trial};
 use crate::landing::{Inbox, Lander, Landing, Protected, Repair, Submission};
 use crate::model::{Error, Events, Result, RunId, Task};
@@ -55,7 +56,8 @@ pub struct Runner<'a> {
     pub loop_id: LoopId,
     pub events: &'a Events,
     pub echo: Option<Echo>,
-    /// Cancelled by a signal.
+    pub budget: &'a Budget,
+    /// Cancelled by a signal, and when the loop's time is up.
     pub interrupt: &'a CancellationToken,
 }
 
@@ -88,6 +90,7 @@ pub struct Run<'a> {
     folder: PathBuf,
     events: Events,
     cancel: CancellationToken,
+    allowance: Allowance,
     /// The workspace and sandbox of the last steps, while they hold the checkpoint's tree.
     post: Option<Post<'a>>,
 }

@@ -47,7 +47,19 @@ impl Runner<'_> {
         std::fs::create_dir_all(&folder).at("create", &folder)?;
         let events = self.events.of_run(&id, has_task.then_some(&task.id));
         let cancel = self.interrupt.child_token();
-        Ok(Run { runner: self, id, task, has_task, checkpoint, folder, events, cancel, post: None })
+        let allowance = self.budget.allowance(&id, has_task.then_some(&task), &cancel)?;
+        Ok(Run {
+            runner: self,
+            id,
+            task,
+            has_task,
+            checkpoint,
+            folder,
+            events,
+            cancel,
+            allowance,
+            post: None,
+        })
     }
 
     /// A run with no `target` has no task either.

@@ -12,6 +12,7 @@ use super::flow::{Position, Spot, TIMEOUT, TOKEN_LIMIT};
 use super::post::Post;
 use super::result::FAIL;
 use super::{Part, Run, exchange};
+use crate::budget::Working;
 use crate::git::Oid;
 use crate::git::files::At;
 use crate::model::{Decision, Error, ErrorKind, Event, Result, Verdict};
@@ -37,6 +38,7 @@ pub(super) struct Turn<'a> {
     stem: PathBuf,
     /// The change as it found it.
     before: Oid,
+    _working: Working,
 }
 
 impl Turn<'_> {
@@ -78,7 +80,8 @@ impl<'a> Run<'a> {
             log.copy_to(move |bytes| echo(&name, bytes));
         }
         let (spot, before) = (Spot { number, offset: 0 }, self.checkpoint.tree);
-        Ok(Turn { step, part, at, log, post: None, spot, stem, before })
+        let _working = self.allowance.working();
+        Ok(Turn { step, part, at, log, post: None, spot, stem, before, _working })
     }
 
     /// Does all that comes before a step's own command, which may be all there is.
@@ -197,6 +200,8 @@ impl<'a> Run<'a> {
             prompt: String::new(),
             limits,
             events: thinned(&self.events),
+            allowance: self.allowance.clone(),
+            number: turn.spot.number,
         })
     }
 
@@ -319,7 +324,8 @@ impl<'a> Run<'a> {
             word.to_owned()
         });
         let (step_name, iteration) = (at.launch.step.clone(), at.launch.iteration);
-        self.events.emit(Event::StepCompleted { step_name, iteration, result });
+        let usage = self.allowance.spent_by(spot.number);
+        self.events.emit_with(Event::StepCompleted { step_name, iteration, result }, usage);
         stored.map(drop)
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Project;
 use crate::burndown::pick;
-use crate::model::{Error, Result, RunState, TaskId, text};
+use crate::model::{Error, Result, RunState, TaskId, Usage, text};
 use crate::store::{Pause, RunRecord, StepRecord, Store};
 
 const LONGEST_DIFF: usize = 256 << 20;
@@ -26,6 +26,8 @@ pub struct Details {
 #[derive(Serialize)]
 pub struct Overview {
     pub loop_running: bool,
+    /// Of the loop that is running, or else of the last one.
+    pub loop_usage: Usage,
     /// The live runs, or else the last one.
     pub runs: Vec<Details>,
     /// The runs whose change waits for `task approve`.
@@ -88,8 +90,9 @@ pub fn overview(project: &Project) -> Result<Overview> {
     if shown.is_empty() {
         shown.extend(all.first());
     }
-    let mut runs = Vec::new();
+    let (mut runs, mut loop_usage) = (Vec::new(), Usage::default());
     if let Some(store) = project.store()? {
+        loop_usage = store.last_loop_usage()?;
         runs = shown.iter().map(|it| details(&store, (*it).clone())).collect::<Result<_>>()?;
     }
     let is_open = |id: &TaskId| backlog.get(id).is_some_and(|it| !it.is_closed());
@@ -102,6 +105,7 @@ pub fn overview(project: &Project) -> Result<Overview> {
     let parked = backlog.tasks().filter(|it| it.is_parked() && !it.is_closed());
     Ok(Overview {
         loop_running: has_loop(project),
+        loop_usage,
         runs,
         held: all.iter().filter(is_held).cloned().collect(),
         parked: parked.map(|it| it.id.clone()).collect(),

@@ -7,6 +7,7 @@ mod loops;
 mod runs;
 mod schema;
 mod steps;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};

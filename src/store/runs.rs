@@ -5,8 +5,8 @@ use rusqlite::{Connection, Params, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{LoopId, Store, json, now, time, to_json, unreadable};
-use crate::model::{Outcome, Result, RunId, RunState, TaskId};
+use super::{LoopId, Store, json, now, time, to_json, unreadable, usage};
+use crate::model::{Outcome, Result, RunId, RunState, TaskId, Usage};
 
 /// Why a run that has ended may go on from its checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -66,6 +66,7 @@ pub struct RunRecord {
     pub tree: Option<String>,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
+    pub usage: Usage,
     /// Why its record can't be read. Such a run never goes on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
@@ -86,6 +87,7 @@ impl RunRecord {
             tree: None,
             started_at: time(row, "started_at").ok().flatten(),
             completed_at: time(row, "ended_at").ok().flatten(),
+            usage: usage::read(row).unwrap_or_default(),
             damage: None,
         };
         run.damage = run.read_state(row).err().map(|cause| match cause {
@@ -213,7 +215,8 @@ impl Store {
 
     fn runs_where(&self, condition: &str, values: impl Params) -> Result<Vec<RunRecord>> {
         // The plus keeps SQLite from reading the whole table for the sake of its order.
-        let sql = format!("SELECT * FROM runs WHERE {condition} ORDER BY +rowid DESC");
+        let usage = usage::sums("run_id = runs.id");
+        let sql = format!("SELECT *, {usage} FROM runs WHERE {condition} ORDER BY +rowid DESC");
         self.query(&sql, values, RunRecord::read)
     }
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::runs::save;
-use super::{Progress, Store, now, time};
-use crate::model::{Result, RunId};
+use super::{Progress, Store, now, time, usage};
+use crate::model::{Result, RunId, Usage};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct StepRecord {
@@ -21,6 +21,7 @@ pub struct StepRecord {
     pub log: String,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
+    pub usage: Usage,
 }
 
 impl StepRecord {
@@ -69,7 +70,9 @@ impl Store {
     }
 
     pub fn steps(&self, run: &RunId) -> Result<Vec<StepRecord>> {
-        self.query("SELECT * FROM steps WHERE run_id = ? ORDER BY number", [run.as_str()], |row| {
+        let usage = usage::sums("run_id = steps.run_id AND step = steps.number");
+        let sql = format!("SELECT *, {usage} FROM steps WHERE run_id = ? ORDER BY number");
+        self.query(&sql, [run.as_str()], |row| {
             let (number, step_name): (u32, String) = (row.get("number")?, row.get("name")?);
             Ok(StepRecord {
                 log: format!(
@@ -84,6 +87,7 @@ impl Store {
                 git_ref: row.get("commit_id")?,
                 started_at: time(row, "started_at")?,
                 completed_at: time(row, "ended_at")?,
+                usage: usage::read(row)?,
             })
         })
     }

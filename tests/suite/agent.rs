@@ -104,6 +104,7 @@ impl Bench {
             schema: &json!({"type": "object", "properties": {"summary": {"type": "string"}}}),
             limits: Limits { timeout: Some(Duration::from_secs(300)), ..limits },
             log: &mut log,
+            meter: Default::default(),
             events: &events,
         };
         let reply = agent.run(&mut session, turn).await;

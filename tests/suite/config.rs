@@ -251,8 +251,6 @@ fn what_is_not_supported_is_refused_by_name() {
         "sandbox: { type: kubernetes }",
         "tracker: { type: github }",
         "agents: { a: { type: codex } }",
-        "budgets: { max_tokens: 5 }",
-        "budgets: { dollars: 5 }",
     ]));
 }
 

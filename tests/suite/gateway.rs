@@ -28,7 +28,7 @@ pub struct Site {
 }
 
 impl Site {
-    fn serving(
+    pub fn serving(
         answer: impl Fn(&Request, TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let requests = Arc::<Mutex<Vec<_>>>::default();

@@ -4,11 +4,13 @@
 pub mod harness;
 
 mod agent;
+mod budgets;
 mod burndown;
 mod checkout;
 mod config;
 mod demo_project;
 mod gateway;
+mod gateway_docker;
 mod git_checkout;
 mod git_fixture;
 mod git_repo;
@@ -18,6 +20,7 @@ mod init;
 mod landing_queue;
 mod parallel;
 mod pick;
+mod provider_faults;
 mod refusals;
 mod repositories;
 mod sandbox;

@@ -119,6 +119,7 @@ impl Stage<'_> {
         let mut equipment = connect()?;
         equipment.add_venues(playbook, context)?;
         let workshop = &equipment.workshop;
+        let (budget, _) = &context.on_budget(&workshop.config, store, loop_id);
         let events = &recorded(&context.events, store, workshop.secrets.clone());
         playbook.program.root.warnings.iter().for_each(|it| events.warn(it));
         let runner = Runner {
@@ -133,7 +134,8 @@ impl Stage<'_> {
             loop_id,
             events,
             echo,
-            interrupt: &context.interrupt,
+            budget,
+            interrupt: budget.interrupt(),
         };
         let run = runner.start_alone(workshop.repo.head()?, prompt)?;
         let (id, stopper, (running, ended)) =

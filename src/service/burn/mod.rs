@@ -15,11 +15,15 @@ use self::equipment::Equipment;
 use self::playbook::{Playbook, Purpose};
 use super::project::in_progress;
 use super::{Project, prune};
+use crate::budget::Budget;
 use crate::burndown::pick::{self, Pick};
 use crate::burndown::{self, Plan, Summary};
+use crate::config::Config;
 use crate::gate::Gate;
 use crate::landing::{Lander, Recovered, Target};
-use crate::model::{Error, Event, Events, Record, Result, RunState, Secrets, Status, TaskId, text};
+use crate::model::{
+    Error, ErrorKind, Event, Events, Record, Result, RunState, Secrets, Status, TaskId, text,
+};
 use crate::run::{self, Report, Runner, Waiting};
 use crate::store::{LoopId, Store};
 use crate::workflow::Library;
@@ -46,6 +50,16 @@ pub struct Context {
     /// Cancelling it ends the loop gracefully.
     pub interrupt: CancellationToken,
     pub runtime: Handle,
+}
+
+impl Context {
+    /// A loop's budget, and this context with an interrupt that the budget's time cancels too.
+    fn on_budget(&self, config: &Config, store: &Arc<Store>, loop_id: LoopId) -> (Budget, Self) {
+        let Self { events, interrupt, runtime } = self;
+        let budget = Budget::open(config, store.clone(), loop_id, interrupt, runtime);
+        let interrupt = budget.interrupt().clone();
+        (budget, Self { events: events.clone(), interrupt, runtime: runtime.clone() })
+    }
 }
 
 /// What a loop would find.
@@ -149,13 +163,20 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         Context { events, interrupt: context.interrupt.clone(), runtime: context.runtime.clone() };
     if has_work || store.has_unended_loop()? {
         let loop_id = store.begin_loop()?;
-        let mut equipment = Equipment::connect(repo, config, project.cache()?, &context)?;
-        let session = Session { project, request: &request, playbook: &playbook, lander, loop_id };
-        if has_work {
-            equipment.add_venues(&playbook, &context)?;
-            session.work(&equipment, &context, &mut summary)?;
-        }
-        drop(equipment);
+        let (budget, context) = &context.on_budget(config, &store, loop_id);
+        let (request, playbook) = (&request, &playbook);
+        let session = Session { project, request, playbook, lander, loop_id, budget };
+        let worked = Equipment::connect(repo, config, project.cache()?, context).and_then(
+            |mut equipment| {
+                if !has_work {
+                    return Ok(());
+                }
+                equipment.add_venues(playbook, context)?;
+                session.work(&equipment, context, &mut summary)
+            },
+        );
+        worked.map_err(|error| budget.explain(error))?;
+        summary.usage = budget.spent();
         let closed = lander.deliver_notes(&context.events).and_then(|()| store.end_loop(loop_id));
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
@@ -171,11 +192,12 @@ struct Session<'a> {
     playbook: &'a Playbook,
     lander: Lander<'a>,
     loop_id: LoopId,
+    budget: &'a Budget,
 }
 
 impl Session<'_> {
     fn work(&self, equipment: &Equipment, context: &Context, summary: &mut Summary) -> Result<()> {
-        let Self { project, request, playbook, lander, loop_id } = *self;
+        let Self { project, request, playbook, lander, loop_id, budget } = *self;
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
         target.repo.check_signing(target.tip()?)?;
         let runner = Runner {
@@ -190,6 +212,7 @@ impl Session<'_> {
             allows_red_base: plan.allows_red_base,
             loop_id,
             events: &context.events,
+            budget,
             interrupt: &context.interrupt,
         };
         playbook.program.root.warnings.iter().for_each(|it| context.events.warn(it));
@@ -229,10 +252,10 @@ fn report_recovered(recovered: Recovered, store: &Store, events: &Events) -> Res
     let Recovered { run, task, outcome } = recovered;
     let events = events.of_run(&run, Some(&task));
     events.info("completed a landing that was cut short");
-    events.emit(Event::RunCompleted { result: RunState::Succeeded, branch: None });
-    events.emit(Event::TaskFinished(outcome.clone()));
-    let title = store.run(&run)?.map(|it| it.title).unwrap_or_default();
-    Ok(Report { run, task, title, outcome, fault: None, cause: None })
+    let (title, usage) = store.run(&run)?.map(|it| (it.title, it.usage)).unwrap_or_default();
+    events.emit_with(Event::RunCompleted { result: RunState::Succeeded, branch: None }, usage);
+    events.emit_with(Event::TaskFinished(outcome.clone()), usage);
+    Ok(Report { run, task, title, outcome, fault: None, cause: None, usage })
 }
 
 /// Adds what is left of the backlog, and says that the loop is over.
@@ -243,14 +266,19 @@ fn conclude(summary: &mut Summary, target: &Target, plan: &Plan, events: &Events
         summary.passed_over = pick::passed_over(&backlog, &plan.filter);
         summary.passed_over.retain(|(id, _)| !tried.contains(id));
     }
+    // The time may run out just as the last task lands.
+    let is_done = summary.ready == 0 && summary.count(Status::Passed) == summary.reports.len();
+    let has_begun = !summary.reports.is_empty();
+    summary.error.take_if(|it| it.kind == ErrorKind::Limit && is_done && has_begun);
     if let Some(Error { message, hints, .. }) = summary.error.clone() {
         summary.reason = message.lines().next().unwrap_or_default().to_owned();
         events.emit(Event::Error { message, hints });
     }
-    events.emit(Event::LoopFinished {
+    let finished = Event::LoopFinished {
         passed: summary.count(Status::Passed),
         failed: summary.count(Status::Failed),
         stopped: summary.count(Status::Stopped),
         reason: summary.reason.clone(),
-    });
+    };
+    events.emit_with(finished, summary.usage);
 }

@@ -1,5 +1,6 @@
 //! What the user's checkout says to do, checked before anything starts. No workspace has a say.
 
+use crate::budget;
 use crate::config::{AgentConfig, AgentKind, Config, REPO_CONFIG, SandboxConfig, SandboxKind};
 use crate::landing::Protected;
 use crate::model::{Error, Result};
@@ -70,6 +71,9 @@ impl Playbook {
                 let venue =
                     venue(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
                 let agents = agents_for(config, workflow, step)?;
+                for (name, settings) in &agents {
+                    budget::check_enforceable(config, name, settings)?;
+                }
                 roles.push(Role {
                     workflow: workflow.name.clone(),
                     step: step.name.clone(),

@@ -20,6 +20,7 @@ CREATE TABLE runs (
     tree TEXT,
     checkpoint TEXT,
     outcome TEXT,
+    worked INTEGER NOT NULL DEFAULT 0, -- The time of its steps, less waits for the provider.
     started_at INTEGER NOT NULL,
     ended_at INTEGER
 ) STRICT;
@@ -37,6 +38,19 @@ CREATE TABLE steps (
     started_at INTEGER NOT NULL,
     ended_at INTEGER,
     PRIMARY KEY (run_id, number)
+) STRICT, WITHOUT ROWID;
+
+-- What a step has taken from the model so far.
+CREATE TABLE usage (
+    run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    step INTEGER NOT NULL,
+    loop_id INTEGER NOT NULL,
+    input INTEGER NOT NULL,
+    output INTEGER NOT NULL,
+    cache_read INTEGER NOT NULL,
+    cache_write INTEGER NOT NULL,
+    cost REAL, -- In dollars. Null if any of the tokens had no price.
+    PRIMARY KEY (run_id, step)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE events (

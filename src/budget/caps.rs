@@ -1,0 +1,147 @@
+//! The caps: what reaches them, and what is said then.
+
+use jiff::{Timestamp, ToSpan, ZonedDateTime};
+
+use crate::config::{AgentConfig, Budgets, Caps, Config, Price, REPO_CONFIG};
+use crate::gateway::Served;
+use crate::model::{Error, ErrorKind, Result, Usage, dollars};
+
+/// What a cache write that is kept for an hour costs, in input tokens.
+const HOUR_CACHE_FACTOR: f64 = 2.0;
+
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Task,
+    Loop,
+}
+
+impl Scope {
+    fn of(self, budgets: &Budgets) -> (&'static str, Caps) {
+        match self {
+            Self::Task => ("task", budgets.task),
+            Self::Loop => ("loop", budgets.whole_loop),
+        }
+    }
+
+    /// Says which cap `spent` has reached, if any.
+    pub fn reached(self, budgets: &Budgets, spent: Usage) -> Option<String> {
+        let ((name, caps), tokens) = (self.of(budgets), spent.tokens.total());
+        let (what, key) = match (spent.cost_usd.zip(caps.max_cost), caps.max_tokens) {
+            (Some((cost, cap)), _) if cost >= cap => {
+                (format!("spent {} of its {}", dollars(cost), dollars(cap)), "max_cost")
+            }
+            (_, Some(cap)) if tokens >= cap => {
+                (format!("used {tokens} of its {cap} tokens"), "max_tokens")
+            }
+            _ => return None,
+        };
+        Some(format!("the {name} has {what} (`budgets.{name}.{key}`)"))
+    }
+}
+
+/// The key of a cap that `is_set` picks out.
+fn key_of(budgets: &Budgets, field: &str, is_set: fn(Caps) -> bool) -> Option<String> {
+    let mut scopes = [Scope::Loop, Scope::Task].into_iter().map(|it| it.of(budgets));
+    scopes.find(|(_, caps)| is_set(*caps)).map(|(name, _)| format!("budgets.{name}.{field}"))
+}
+
+fn cost_cap(budgets: &Budgets) -> Option<String> {
+    key_of(budgets, "max_cost", |caps| caps.max_cost.is_some())
+}
+
+/// Refuses a cap on tokens or dollars if the gateway would not see what `agent` takes.
+pub fn check_enforceable(config: &Config, name: &str, agent: &AgentConfig) -> Result<()> {
+    let budgets = &config.budgets;
+    let cap =
+        cost_cap(budgets).or_else(|| key_of(budgets, "max_tokens", |it| it.max_tokens.is_some()));
+    let Some(key) = cap.filter(|_| !agent.is_metered()) else { return Ok(()) };
+    Err(Error::usage(format!(
+        "`{key}` can't be enforced: agent `{name}` does not reach its model through the gateway"
+    ))
+    .hint("cap its time instead, with `--max-time` or `budgets.task.max_time`"))
+}
+
+/// Fails if a cap on dollars needs the price of `model`, and there is none.
+pub fn check_price(config: &Config, model: &str) -> Result<()> {
+    let Some(key) = cost_cap(&config.budgets).filter(|_| config.price_of(model).is_none()) else {
+        return Ok(());
+    };
+    Err(Error::usage(format!("`{key}` can't be enforced: the model `{model}` has no price")).hint(
+        format!(
+            "add its dollars for a million tokens to {REPO_CONFIG}, as in \
+             `prices: {{ {model:?}: {{ input: 2, output: 10, cache_read: 0.2 }} }}`"
+        ),
+    ))
+}
+
+pub fn cost(price: Price, Served { tokens, hour_cache_write }: Served) -> f64 {
+    let parts = [
+        (tokens.input, price.input),
+        (tokens.output, price.output),
+        (tokens.cache_read, price.cache_read),
+        (tokens.cache_write.saturating_sub(hour_cache_write), price.cache_write),
+        (hour_cache_write, price.cache_write.max(price.input * HOUR_CACHE_FACTOR)),
+    ];
+    parts.into_iter().map(|(count, price)| count as f64 * price).sum::<f64>() / 1e6
+}
+
+pub fn loop_is_over(reason: &str) -> Error {
+    Error::new(ErrorKind::Limit, reason).hint("the work is kept, and a new loop starts from zero")
+}
+
+/// When the loop must end.
+pub struct Deadline {
+    pub at: Timestamp,
+    /// The setting, with its value.
+    pub cause: String,
+}
+
+impl Deadline {
+    pub fn of(budgets: &Budgets, now: &ZonedDateTime) -> Option<Self> {
+        let by_length = budgets.whole_loop.max_time.and_then(|length| {
+            let cause =
+                format!("`budgets.loop.max_time` is {}", humantime::format_duration(length));
+            Some(Self { at: now.timestamp().checked_add(length).ok()?, cause })
+        });
+        let by_clock = budgets.until.and_then(|time| {
+            let on = |days: i64| {
+                let date = now.date().checked_add(days.days()).ok()?;
+                date.to_datetime(time).to_zoned_datetime(now.time_zone().clone()).ok()
+            };
+            let at = [0, 1].into_iter().filter_map(on).find(|it| it > now)?.timestamp();
+            Some(Self { at, cause: format!("`budgets.loop.until` is {}", time.strftime("%H:%M")) })
+        });
+        by_length.into_iter().chain(by_clock).min_by_key(|it| it.at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::Tokens;
+
+    #[test]
+    fn until_is_the_next_time_that_the_local_clock_shows_it() {
+        let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let mut budgets = Budgets { until: "06:00".parse().ok(), ..Budgets::default() };
+        let end = |budgets: &Budgets, now: &str| {
+            let now = now.parse::<Timestamp>().unwrap().to_zoned_datetime(zone.clone());
+            Deadline::of(budgets, &now).unwrap().at.to_string()
+        };
+        assert_eq!(end(&budgets, "2027-01-10T04:59:00Z"), "2027-01-10T05:00:00Z");
+        assert_eq!(end(&budgets, "2027-01-10T05:00:00Z"), "2027-01-11T05:00:00Z");
+        // The clocks go forward in this night.
+        assert_eq!(end(&budgets, "2027-03-27T21:00:00Z"), "2027-03-28T04:00:00Z");
+        budgets.whole_loop.max_time = Some(Duration::from_secs(3600));
+        assert_eq!(end(&budgets, "2027-03-27T21:00:00Z"), "2027-03-27T22:00:00Z");
+    }
+
+    #[test]
+    fn a_cache_write_for_an_hour_costs_twice_the_input() {
+        let price = Price { input: 2.0, output: 10.0, cache_read: 0.2, cache_write: 2.5 };
+        let tokens = Tokens { cache_write: 3_000_000, ..Tokens::default() };
+        assert_eq!(cost(price, Served { tokens, hour_cache_write: 1_000_000 }), 9.0);
+    }
+}

@@ -1,0 +1,57 @@
+//! What runs have taken: tokens, dollars and time.
+
+use std::time::Duration;
+
+use rusqlite::Row;
+
+use super::{LoopId, Store};
+use crate::model::{Result, RunId, Tokens, Usage};
+
+/// The column that [`read`] takes: the sums over the rows of `usage` that meet a condition.
+pub(super) fn sums(condition: &str) -> String {
+    format!(
+        "(SELECT json_array(total(input), total(output), total(cache_read), total(cache_write),
+          iif(count(cost) = count(*), total(cost), NULL)) FROM usage WHERE {condition}) AS usage"
+    )
+}
+
+/// Reads the column of [`sums`].
+pub(super) fn read(row: &Row) -> rusqlite::Result<Usage> {
+    let sums: Option<(f64, f64, f64, f64, Option<f64>)> = super::json(row, "usage")?;
+    let (input, output, cache_read, cache_write, cost) = sums.unwrap_or_default();
+    let [input, output, cache_read, cache_write] =
+        [input, output, cache_read, cache_write].map(|it| it as u64);
+    Ok(Usage::new(Tokens { input, output, cache_read, cache_write }, cost))
+}
+
+impl Store {
+    /// Stored as it is served, so that a run that is killed still counts.
+    pub fn add_usage(&self, of: LoopId, run: &RunId, step: u32, usage: Usage) -> Result<()> {
+        let sql = "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+                   input = input + excluded.input, output = output + excluded.output,
+                   cache_read = cache_read + excluded.cache_read,
+                   cache_write = cache_write + excluded.cache_write, cost = cost + excluded.cost";
+        let Tokens { input, output, cache_read, cache_write } = usage.tokens;
+        let [input, output, read, write] = [input, output, cache_read, cache_write]
+            .map(|count| i64::try_from(count).unwrap_or(i64::MAX));
+        let values = (run.as_str(), step, of.0, input, output, read, write, usage.cost_usd);
+        self.execute(sql, values).map(drop)
+    }
+
+    /// Of the loop that is running, or else of the last one.
+    pub fn last_loop_usage(&self) -> Result<Usage> {
+        let sql = format!("SELECT {}", sums("loop_id = (SELECT max(id) FROM loops)"));
+        Ok(self.query(&sql, [], read)?.pop().unwrap_or_default())
+    }
+
+    pub fn add_time_worked(&self, run: &RunId, time: Duration) -> Result<()> {
+        let sql = "UPDATE runs SET worked = worked + ? WHERE id = ?";
+        self.execute(sql, (time.as_millis() as i64, run.as_str())).map(drop)
+    }
+
+    pub fn time_worked(&self, run: &RunId) -> Result<Duration> {
+        let sql = "SELECT worked FROM runs WHERE id = ?";
+        let stored: Vec<i64> = self.query(sql, [run.as_str()], |row| row.get(0))?;
+        Ok(Duration::from_millis(stored.first().map_or(0, |it| it.unsigned_abs())))
+    }
+}
