@@ -5,7 +5,9 @@ mod command;
 mod lines;
 mod narrator;
 mod probe;
+pub mod rules;
 mod script;
+pub mod skills;
 
 use std::path::Path;
 use std::sync::Arc;

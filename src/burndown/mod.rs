@@ -2,6 +2,7 @@
 
 mod base;
 mod dispatch;
+pub mod hooks;
 pub mod pick;
 mod streak;
 

@@ -78,6 +78,18 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Report every fault in the workflows, skills and config, or in the given files alone
+    Validate {
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List, draw and copy workflows
+    #[command(subcommand)]
+    Workflow(Workflow),
+    /// List the skills that a step or a task's label can name
+    Skills,
     /// Look at the settings
     #[command(subcommand)]
     Config(Config),
@@ -87,6 +99,22 @@ pub enum Command {
 pub enum Config {
     /// List every setting, with its value and where that came from
     Show(Settings),
+}
+
+#[derive(Subcommand)]
+pub enum Workflow {
+    /// List the workflows, and mark the one that a loop would run
+    List,
+    /// Draw a workflow
+    Show {
+        /// [default: the one that a loop would run]
+        name: Option<String>,
+        /// As a Mermaid flowchart
+        #[arg(long)]
+        mermaid: bool,
+    },
+    /// Copy a built-in workflow and its prompts to .norma/workflows, for editing
+    Copy { name: String },
 }
 
 #[derive(Subcommand)]

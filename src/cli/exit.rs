@@ -40,6 +40,7 @@ pub fn fail(error: &Error) -> Exit {
     match error.kind {
         ErrorKind::Usage => Exit::Usage,
         ErrorKind::Unusable => Exit::Unusable,
+        ErrorKind::Refused => Exit::NotLanded,
         ErrorKind::Limit => Exit::Limit,
         ErrorKind::Interrupted => Exit::Interrupted,
     }

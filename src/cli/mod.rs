@@ -11,6 +11,7 @@ mod runs;
 mod setup;
 mod summary;
 mod tasks;
+mod workflows;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -78,6 +79,9 @@ impl Call {
             Command::Task(Task::Close { id, reason }) => self.close_task(&id.into(), reason),
             Command::Task(Task::Dep { id, blocker }) => self.add_blocker(&id.into(), blocker),
             Command::Task(Task::Retry { id }) => self.retry_task(&id.into()),
+            Command::Validate { files, settings } => return self.validate(&files, &settings),
+            Command::Workflow(command) => self.workflow(command),
+            Command::Skills => self.list_skills(),
             Command::Init => self.init(),
             Command::Config(Config::Show(settings)) => self.show_config(&settings),
             Command::List => self.list_runs(),

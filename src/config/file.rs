@@ -27,7 +27,7 @@ pub fn read(path: &Path, name: &str) -> Result<Option<String>> {
     file.take(MOST_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > MOST_BYTES {
         let message = format!("{name}: larger than the limit of {} KiB", MOST_BYTES / 1024);
-        return Err(Error::usage(message).hint("move long commands into scripts"));
+        return Err(Error::usage(message).hint("move its long parts into other files"));
     }
     decode(&bytes, name).map(Some)
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::budgets;
 use super::read::{self, at_least, list, some};
-use super::schema::Config;
+use super::schema::{Config, Hook};
 use super::show::Show;
 use super::yaml::Node;
 
@@ -36,6 +36,19 @@ macro_rules! key {
                 let named = config.$map.iter();
                 named.map(|(name, it)| ($pattern.replace('*', name), it.$field.show())).collect()
             },
+        }
+    };
+}
+
+macro_rules! hook {
+    ($pattern:literal, $hook:ident) => {
+        Key {
+            pattern: $pattern,
+            set: |config, _, node| {
+                config.hooks.commands.insert(Hook::$hook, list(read::command)(node)?);
+                Ok(())
+            },
+            show: |config| vec![($pattern.to_owned(), config.hooks.of(Hook::$hook).into())],
         }
     };
 }
@@ -81,6 +94,14 @@ pub static KEYS: &[Key] = &[
         show: |config| vec![("prices".to_owned(), config.prices.show())],
     },
     key!("protect", protect, list(read::glob)),
+    hook!("hooks.on_session_created", SessionCreated),
+    hook!("hooks.on_prompt_received", PromptReceived),
+    hook!("hooks.on_tool_use", ToolUse),
+    hook!("hooks.on_tool_result", ToolResult),
+    hook!("hooks.on_session_ended", SessionEnded),
+    hook!("hooks.on_task_landed", TaskLanded),
+    hook!("hooks.on_loop_finished", LoopFinished),
+    key!("hooks.timeout", hooks.timeout, read::timeout),
     key!("retention.keep_last", retention.keep_last, at_least(0)),
     key!("retention.keep_days", retention.keep_days, at_least(0)),
 ];

@@ -13,9 +13,10 @@ mod read;
 mod required;
 mod schema;
 mod show;
-mod yaml;
+pub(crate) mod yaml;
 
 pub use budgets::{Caps, Price, Prices, Wait};
+pub(crate) use file::read as read_text;
 pub use layers::{Flag, Loaded, Setting, load, load_with};
-pub use paths::{REPO_CONFIG, Variables, cache_dir};
+pub use paths::{REPO_CONFIG, Variables, cache_dir, user_folder};
 pub use schema::*;

@@ -20,6 +20,11 @@ pub fn cache_dir() -> Result<PathBuf> {
     })
 }
 
+/// The folder of the user's own config. It may not exist.
+pub fn user_folder() -> Option<PathBuf> {
+    base_dir(&std::env::vars_os().collect(), "XDG_CONFIG_HOME", ".config")
+}
+
 pub(super) fn user_config(variables: &Variables) -> Option<PathBuf> {
     Some(base_dir(variables, "XDG_CONFIG_HOME", ".config")?.join("config.yaml"))
 }

@@ -61,6 +61,7 @@ pub struct Config {
     pub prices: Prices,
     pub protect: Vec<String>,
     pub retention: Retention,
+    pub hooks: HooksConfig,
 }
 
 /// The one profile that may be chosen without being defined.
@@ -82,7 +83,47 @@ impl Default for Config {
             prices: Prices::new(),
             protect: Vec::new(),
             retention: Retention::default(),
+            hooks: HooksConfig::default(),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hook {
+    SessionCreated,
+    PromptReceived,
+    ToolUse,
+    ToolResult,
+    SessionEnded,
+    TaskLanded,
+    LoopFinished,
+}
+
+choice! {
+    Hook {
+        SessionCreated = "on_session_created", PromptReceived = "on_prompt_received",
+        ToolUse = "on_tool_use", ToolResult = "on_tool_result", SessionEnded = "on_session_ended",
+        TaskLanded = "on_task_landed", LoopFinished = "on_loop_finished"
+    }
+    unsupported []
+}
+
+#[derive(Clone, Debug)]
+pub struct HooksConfig {
+    pub commands: BTreeMap<Hook, Vec<String>>,
+    /// Of each command. `None` is no limit.
+    pub timeout: Option<Duration>,
+}
+
+impl HooksConfig {
+    pub fn of(&self, hook: Hook) -> &[String] {
+        self.commands.get(&hook).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Default for HooksConfig {
+    fn default() -> Self {
+        Self { commands: BTreeMap::new(), timeout: Some(Duration::from_secs(30)) }
     }
 }
 

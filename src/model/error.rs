@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Unusable,
     /// A loop-wide budget or a provider's usage limit is spent.
     Limit,
+    /// One task may not go on until a person acts, as after a veto. Other tasks may.
+    Refused,
     /// A person asked us to stop.
     Interrupted,
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use memchr::memmem;
+use serde_json::{Map, Value};
 
 const MASK: &[u8] = b"[redacted]";
 /// A shorter value, such as `true` or `1`, would match ordinary text.
@@ -49,6 +50,21 @@ impl Secrets {
         let mut bytes = redactor.push(text.as_bytes());
         bytes.extend(redactor.finish());
         Cow::Owned(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Redacts decoded text, so that no JSON escape hides a secret.
+    pub fn redact_json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.redact(&text).into(),
+            Value::Array(items) => items.into_iter().map(|it| self.redact_json(it)).collect(),
+            Value::Object(members) => Value::Object(self.redact_members(members)),
+            other => other,
+        }
+    }
+
+    pub fn redact_members(&self, members: Map<String, Value>) -> Map<String, Value> {
+        let redacted = |(key, it): (String, _)| (self.redact(&key).into(), self.redact_json(it));
+        members.into_iter().map(redacted).collect()
     }
 
     pub fn redactor(&self) -> Redactor {

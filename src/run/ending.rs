@@ -226,6 +226,11 @@ impl Run<'_> {
                     ),
                 )
             },
+            Ending::Cut(Error { kind: ErrorKind::Refused, message, hints, .. }) => {
+                let next = format!("once that is settled, run `cloche task run {id}`");
+                let reason = hints.iter().fold(message, |text, hint| format!("{text} ({hint})"));
+                Record { parks: Some(true), ..Record::paused(reason, &next) }
+            }
             Ending::Cut(error) => cut(error, fault),
         }))
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Run;
 use super::step::Turn;
 use crate::git::files;
-use crate::model::{Result, Secrets, Verdict};
+use crate::model::{Result, Verdict};
 use crate::workflow::{Action, Step};
 use crate::workshop::Berth;
 
@@ -30,7 +30,7 @@ impl Run<'_> {
             "step": launch.step,
             "iteration": launch.iteration,
         });
-        let input = format!("{:#}\n", redact(input, &place.workshop.secrets));
+        let input = format!("{:#}\n", place.workshop.secrets.redact_json(input));
         turn.keep(INPUT, &input)?;
         files::clear(&berth.exchange, &[])?;
         let put = |name: &str, text: &str| {
@@ -79,22 +79,6 @@ pub fn read_output(folder: &Path) -> Result<Option<Map<String, Value>>, String> 
             Err(cause) => Err(format!("it is not JSON: {cause}")),
         },
     }
-}
-
-/// Redacts decoded text, so that no JSON escape hides a secret.
-pub fn redact(value: Value, secrets: &Secrets) -> Value {
-    match value {
-        Value::String(text) => secrets.redact(&text).into(),
-        Value::Array(items) => items.into_iter().map(|it| redact(it, secrets)).collect(),
-        Value::Object(members) => Value::Object(redact_members(members, secrets)),
-        other => other,
-    }
-}
-
-pub fn redact_members(members: Map<String, Value>, secrets: &Secrets) -> Map<String, Value> {
-    let redacted =
-        |(key, value): (String, _)| (secrets.redact(&key).into(), redact(value, secrets));
-    members.into_iter().map(redacted).collect()
 }
 
 /// The JSON Schema of what `step` is asked for.

@@ -1,6 +1,7 @@
 //! One task through its workflow, and again when landing asks for a repair.
 
 mod approval;
+mod briefing;
 mod call;
 mod checkpoint;
 mod ending;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::approval::{Waiting, answer};
+pub use self::briefing::Veto;
 use self::checkpoint::Checkpoint;
 pub use self::ending::Report;
 use self::ending::{Ending, Halt};
@@ -29,6 +31,7 @@ use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
 pub use self::resume::{recover, session_of, set_aside_taskless, target_of};
 pub use self::session::Cause;
+use crate::agent::skills::Skills;
 use crate::budget::{Allowance, Budget};
 use crate::gate::{Gate, Trial};
 use crate::landing::{Inbox, Lander, Landing, Protected, Repair, Submission};
@@ -50,6 +53,8 @@ pub struct Runner<'a> {
     pub program: &'a Program,
     /// Empty when only finished changes are to be landed.
     pub cast: &'a Cast<'a>,
+    pub skills: &'a Skills,
+    pub veto: &'a dyn Veto,
     /// The user's checkout.
     pub root: PathBuf,
     pub allows_red_base: bool,
@@ -116,7 +121,8 @@ impl Run<'_> {
     /// The same for a run with no task, whose change is left on a branch.
     pub fn conduct_alone(mut self) -> Report {
         let _runtime = self.runner.workshop.runtime.enter();
-        let ending = self.work().map(|()| self.pause().unwrap_or(Ending::Done));
+        let worked = self.admit().and_then(|()| self.work());
+        let ending = worked.map(|()| self.pause().unwrap_or(Ending::Done));
         self.post = None;
         self.finish(ending.unwrap_or_else(Ending::Cut), None)
     }
@@ -129,6 +135,7 @@ impl Run<'_> {
     }
 
     fn work_and_land(&mut self, inbox: &Inbox, seat: &mut dyn Seat) -> Result<Ending> {
+        self.admit()?;
         loop {
             self.work()?;
             if let Some(ending) = self.pause() {

@@ -94,6 +94,7 @@ impl Run<'_> {
                 workshop.config.gate.iter().flatten().map(|it| format!("{}\n", it.run)).collect()
             }
             "protected" => self.runner.protected.describe(),
+            "rules" => self.rules()?,
             "diff" => {
                 let base = workshop.repo.tree_of(checkpoint.base)?;
                 let patch = workshop.repo.patch(base, checkpoint.tree, LONGEST_DIFF)?;

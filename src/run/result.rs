@@ -5,7 +5,6 @@ use serde_json::{Map, Value};
 use super::Run;
 use super::call::Ran;
 use super::ending::Halt;
-use super::exchange;
 use super::flow::{TIMEOUT, TOKEN_LIMIT};
 use super::session::{Cause, Said};
 use super::step::Turn;
@@ -136,7 +135,7 @@ impl Run<'_> {
     }
 
     fn take(&mut self, turn: &Turn, output: Map<String, Value>) -> Result<Said, String> {
-        let output = exchange::redact_members(output, &self.runner.workshop.secrets);
+        let output = self.runner.workshop.secrets.redact_members(output);
         let said = self.checkpoint.session.merge(turn.step, output)?;
         for key in &said.refused {
             self.events.warn(format!("step `{}` may not set `{key}`; ignored", turn.step.name));

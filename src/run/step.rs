@@ -156,8 +156,11 @@ impl<'a> Run<'a> {
                 Over::Waiting
             }
             Ok(prompt) => {
-                prompt.as_ref().map(|it| turn.keep("prompt.md", it)).transpose()?;
-                call.prompt = prompt.unwrap_or_default();
+                if let Some(prompt) = prompt {
+                    call.prompt = prompt + &self.bring_in_skills(turn, &call.berth)?;
+                    turn.keep("prompt.md", &call.prompt)?;
+                    self.admit_prompt(&turn.at.launch, &call.prompt)?;
+                }
                 turn.spot.offset = turn.log.begin("");
                 return Ok(Begun::Calling(Box::new(call)));
             }
@@ -223,7 +226,7 @@ impl<'a> Run<'a> {
             return Err(Error::interrupted());
         }
         if let Ok(Some(output)) = &ran.output {
-            let shown = exchange::redact(output.clone().into(), &self.runner.workshop.secrets);
+            let shown = self.runner.workshop.secrets.redact_json(output.clone().into());
             turn.keep(exchange::OUTPUT, &format!("{shown:#}\n"))?;
         }
         let tokens = ran.output_tokens;
@@ -318,7 +321,11 @@ impl<'a> Run<'a> {
             Ok(result)
         });
         let result = stored.clone().unwrap_or_else(|error| {
-            let word = if error.kind == ErrorKind::Interrupted { "interrupted" } else { "error" };
+            let word = match error.kind {
+                ErrorKind::Interrupted => "interrupted",
+                ErrorKind::Refused => "refused",
+                _ => "error",
+            };
             // If this fails too, the step shows as uncertain.
             let _ = store.end_step(&self.id, spot.number, word, None, None);
             word.to_owned()

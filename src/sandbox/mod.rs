@@ -8,6 +8,7 @@ mod child;
 mod choice;
 mod docker;
 mod environment;
+mod errand;
 mod link;
 mod local;
 mod orphans;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::choice::{connect, connect_with};
 pub use self::environment::HostEnv;
+pub use self::errand::run_errand;
 pub use self::session::Session;
 use crate::config::{SandboxConfig, SandboxKind};
 use crate::gateway::Egress;

@@ -7,6 +7,8 @@ pub mod logs;
 mod project;
 pub mod prune;
 pub mod runs;
+pub mod skills;
 pub mod tasks;
+pub mod workflows;
 
 pub use self::project::Project;

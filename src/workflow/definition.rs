@@ -60,6 +60,8 @@ pub struct Step {
     pub skip: Option<String>,
     /// From the step, its `agent` declaration and the workflow's block, the first winning.
     pub agent: AgentCommand,
+    /// The names of the skills that its prompt brings in.
+    pub skills: Vec<String>,
     pub usage_command: Option<String>,
     /// The step whose output is this one's `prev_output`.
     pub prompt_step: Option<String>,

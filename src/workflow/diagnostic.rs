@@ -6,6 +6,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
 
 use super::source::{Source, Span};
+use crate::model::Error;
 use crate::model::text::{count, nearest, one_line};
 
 /// Beyond this many of one severity, a report only counts.
@@ -43,7 +44,11 @@ impl Diagnostic {
 impl Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = if self.severity == Severity::Error { "error" } else { "warning" };
-        write!(f, "{severity}: {}\n{}hint: {}", self.headline(), self.excerpt, self.hint)
+        write!(f, "{severity}: {}", self.headline())?;
+        if self.hint.is_empty() {
+            return Ok(());
+        }
+        write!(f, "\n{}hint: {}", self.excerpt, self.hint)
     }
 }
 
@@ -60,6 +65,24 @@ pub struct Report {
 impl Report {
     pub fn is_valid(&self) -> bool {
         self.errors == 0
+    }
+
+    /// Adds a fault that was found outside the language: in `file`, unless it names its own line.
+    pub fn note(&mut self, severity: Severity, file: &str, fault: &Error) {
+        let placed = fault.message.split_once(": ").and_then(|(place, message)| {
+            let (file, line) = place.rsplit_once(':')?;
+            Some((file, Some(line.parse().ok()?), message))
+        });
+        let (file, line, message) = placed.unwrap_or((file, None, &fault.message));
+        self.add(severity, || Diagnostic {
+            severity,
+            file: one_line(file, MOST_MESSAGE_CHARS),
+            line,
+            column: None,
+            message: one_line(message.lines().next().unwrap_or_default(), MOST_MESSAGE_CHARS),
+            hint: one_line(&fault.hints.join("; "), MOST_MESSAGE_CHARS),
+            excerpt: String::new(),
+        });
     }
 
     pub(super) fn about<'a>(&'a mut self, source: &'a Source) -> Reporter<'a> {

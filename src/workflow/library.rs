@@ -27,6 +27,7 @@ pub struct Library {
     /// In the order of search.
     entries: Vec<Entry>,
     broken: Vec<BrokenFile>,
+    skills: Option<BTreeSet<String>>,
 }
 
 #[derive(Debug)]
@@ -102,9 +103,25 @@ impl Library {
         library
     }
 
+    /// Where its paths start.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Makes it a fault for a step to name any other skill.
+    #[must_use]
+    pub fn with_skills(self, names: impl IntoIterator<Item = String>) -> Self {
+        Self { skills: Some(names.into_iter().collect()), ..self }
+    }
+
+    /// `name`, and the workflows that it runs, however deep.
+    pub fn called_by<'a>(&'a self, name: &'a str) -> BTreeSet<&'a str> {
+        self.calls().reach([name])
+    }
+
     /// The workflow called `name`, or else all its faults and those of its sub-workflows.
     pub fn get(&self, name: &str) -> Result<Arc<Workflow>> {
-        let names = self.calls().reach([name]);
+        let names = self.called_by(name);
         let callees = names.iter().filter(|it| **it != name).filter_map(|it| self.find(it));
         let mut report = Report::default();
         let mut context = self.context(Severity::Error);
@@ -178,7 +195,7 @@ impl Library {
     }
 
     fn empty(root: &Path) -> Self {
-        Self { root: root.to_owned(), entries: Vec::new(), broken: Vec::new() }
+        Self { root: root.to_owned(), entries: Vec::new(), broken: Vec::new(), skills: None }
     }
 
     fn add_file(&mut self, path: &Path, rank: usize) {
@@ -236,7 +253,8 @@ impl Library {
     }
 
     fn context(&self, missing: Severity) -> Context<'_> {
-        Context { root: &self.root, missing, files: Vec::new(), digest: Sha256::new() }
+        let skills = self.skills.as_ref();
+        Context { root: &self.root, missing, skills, files: Vec::new(), digest: Sha256::new() }
     }
 
     fn report_on(&self, entries: Vec<&Entry>, missing: Severity) -> Report {

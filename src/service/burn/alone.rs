@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::equipment::Equipment;
+use super::equipment::{self, Equipment};
 use super::playbook::{Playbook, Purpose, named_agents};
 use super::{Context, recorded};
 use crate::config::{self, Config, SandboxConfig, SandboxKind};
@@ -35,7 +35,7 @@ pub fn run_workflow(
         true => from_file(project.root(), workflow.as_ref(), None)?,
         false => (Library::load(project.root())?, workflow.to_owned()),
     };
-    let playbook = Playbook::read(config, &library, &name, Purpose::Alone, Some(project))?;
+    let playbook = Playbook::read(config, library, &name, Purpose::Alone, Some(project))?;
 
     let lock = repo.lock()?;
     repo.hide_state()?;
@@ -61,7 +61,7 @@ pub fn run_in_place(
     let _runtime = context.runtime.enter();
     let (library, name) = from_file(folder, file, name)?;
     let config = in_place(config::load(Some(folder), &[])?.config);
-    let playbook = Playbook::read(&config, &library, &name, Purpose::InPlace, None)?;
+    let playbook = Playbook::read(&config, library, &name, Purpose::InPlace, None)?;
 
     let scratch = tempfile::tempdir().at("create a folder in", &std::env::temp_dir())?;
     let repo = Arc::new(Repo::create_empty(scratch.path())?);
@@ -120,7 +120,9 @@ impl Stage<'_> {
         equipment.add_venues(playbook, context)?;
         let workshop = &equipment.workshop;
         let (budget, _) = &context.on_budget(&workshop.config, store, loop_id);
-        let events = &recorded(&context.events, store, workshop.secrets.clone());
+        let hooks = equipment::hooks(&workshop.config, &workshop.repo, root, context)?;
+        let (events, _observers) =
+            &hooks.observe(recorded(&context.events, store, workshop.secrets.clone()));
         playbook.program.root.warnings.iter().for_each(|it| events.warn(it));
         let runner = Runner {
             workshop,
@@ -129,6 +131,8 @@ impl Stage<'_> {
             protected: &playbook.protected,
             program: &playbook.program,
             cast: &equipment.cast(playbook, root, context)?,
+            skills: &playbook.skills,
+            veto: &*hooks,
             root: root.to_owned(),
             allows_red_base: false,
             loop_id,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::Context;
 use super::playbook::{Playbook, Role};
 use crate::agent::{self, Agent};
+use crate::burndown::hooks::Hooks;
 use crate::config::{self, Config};
 use crate::git::Repo;
 use crate::git::files::At;
@@ -35,12 +36,7 @@ impl Equipment {
     ) -> Result<Self> {
         // Workspaces hold the user's source, which other accounts have no business with.
         DirBuilder::new().recursive(true).mode(0o700).create(&cache).at("create", &cache)?;
-        let site = Site {
-            repo_root: repo.work_tree().to_owned(),
-            git_dir: repo.common_dir().to_owned(),
-            cache_dir: config::cache_dir()?,
-            owner: repo.id(),
-        };
+        let site = site_of(repo)?;
         let sandbox = context.wait(sandbox::connect(&config.sandbox, &site, &context.events))?;
         if let swept @ 1.. = context.wait(sandbox.sweep())? {
             let what = if swept == 1 { "sandbox" } else { "sandboxes" };
@@ -113,6 +109,25 @@ impl Drop for Equipment {
     fn drop(&mut self) {
         self.workshops().for_each(|it| it.runtime.block_on(it.sandbox.settle()));
     }
+}
+
+fn site_of(repo: &Repo) -> Result<Site> {
+    Ok(Site {
+        repo_root: repo.work_tree().to_owned(),
+        git_dir: repo.common_dir().to_owned(),
+        cache_dir: config::cache_dir()?,
+        owner: repo.id(),
+    })
+}
+
+/// The config's hooks, which run in `root`.
+pub fn hooks(config: &Config, repo: &Repo, root: &Path, context: &Context) -> Result<Arc<Hooks>> {
+    Ok(Arc::new(Hooks {
+        config: config.hooks.clone(),
+        site: Site { repo_root: root.to_owned(), ..site_of(repo)? },
+        secrets: crate::gateway::secrets(&config.sandbox.env),
+        runtime: context.runtime.clone(),
+    }))
 }
 
 /// The first of a role's agents that the sandbox can run.

@@ -12,10 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::alone::{run_in_place, run_workflow};
 use self::equipment::Equipment;
+pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
 use super::project::in_progress;
 use super::{Project, prune};
 use crate::budget::Budget;
+use crate::burndown::hooks::Hooks;
 use crate::burndown::pick::{self, Pick};
 use crate::burndown::{self, Plan, Summary};
 use crate::config::Config;
@@ -129,7 +131,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let (config, library) = (project.config(), Library::load(project.root())?);
     let name = request.workflow.as_ref().unwrap_or(&config.workflow);
     let purpose = if request.only_lands { Purpose::Landing } else { Purpose::Tasks };
-    let playbook = Playbook::read(config, &library, name, purpose, Some(project))?;
+    let playbook = Playbook::read(config, library, name, purpose, Some(project))?;
     let (target, missing_at) = project.target(request.branch.as_deref())?;
     request.plan.filter.actors = project.actors();
     request.plan.filter.check(&*target.backlog()?)?;
@@ -143,8 +145,9 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let lock = repo.lock()?;
     repo.hide_state()?;
     let store = Arc::new(Store::open(project.root())?);
-    let secrets = crate::gateway::secrets(&project.config().sandbox.env);
-    let events = recorded(&context.events, &store, secrets);
+    let hooks = equipment::hooks(config, repo, project.root(), context)?;
+    let (events, _observers) =
+        hooks.observe(recorded(&context.events, &store, hooks.secrets.clone()));
     repo.clear_leftovers(&lock)?;
     if let Some(start) = missing_at {
         repo.create_branch(&target.branch, start)?;
@@ -164,8 +167,8 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     if has_work || store.has_unended_loop()? {
         let loop_id = store.begin_loop()?;
         let (budget, context) = &context.on_budget(config, &store, loop_id);
-        let (request, playbook) = (&request, &playbook);
-        let session = Session { project, request, playbook, lander, loop_id, budget };
+        let (request, playbook, hooks) = (&request, &playbook, &*hooks);
+        let session = Session { project, request, playbook, hooks, lander, loop_id, budget };
         let worked = Equipment::connect(repo, config, project.cache()?, context).and_then(
             |mut equipment| {
                 if !has_work {
@@ -190,6 +193,7 @@ struct Session<'a> {
     project: &'a Project,
     request: &'a Request,
     playbook: &'a Playbook,
+    hooks: &'a Hooks,
     lander: Lander<'a>,
     loop_id: LoopId,
     budget: &'a Budget,
@@ -197,7 +201,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn work(&self, equipment: &Equipment, context: &Context, summary: &mut Summary) -> Result<()> {
-        let Self { project, request, playbook, lander, loop_id, budget } = *self;
+        let Self { project, request, playbook, hooks, lander, loop_id, budget } = *self;
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
         target.repo.check_signing(target.tip()?)?;
         let runner = Runner {
@@ -207,6 +211,8 @@ impl Session<'_> {
             protected: &playbook.protected,
             program: &playbook.program,
             cast: &equipment.cast(playbook, project.root(), context)?,
+            skills: &playbook.skills,
+            veto: hooks,
             root: project.root().to_owned(),
             echo: None,
             allows_red_base: plan.allows_red_base,

@@ -1,5 +1,6 @@
 //! What the user's checkout says to do, checked before anything starts. No workspace has a say.
 
+use crate::agent::skills::Skills;
 use crate::budget;
 use crate::config::{AgentConfig, AgentKind, Config, REPO_CONFIG, SandboxConfig, SandboxKind};
 use crate::landing::Protected;
@@ -11,6 +12,7 @@ use crate::workflow::{Action, AgentCommand, Container, Library, Step, Workflow};
 pub struct Playbook {
     pub program: Program,
     pub protected: Protected,
+    pub skills: Skills,
     pub(super) roles: Vec<Role>,
 }
 
@@ -48,7 +50,7 @@ impl Playbook {
     /// With no `project` there is no repository, and so nothing to protect.
     pub fn read(
         config: &Config,
-        library: &Library,
+        library: Library,
         name: &str,
         purpose: Purpose,
         project: Option<&Project>,
@@ -56,7 +58,8 @@ impl Playbook {
         if matches!(purpose, Purpose::Tasks | Purpose::Landing) {
             config.gate()?;
         }
-        let program = Program::load(library, name)?;
+        let skills = Skills::discover(library.root())?;
+        let program = Program::load(&library.with_skills(skills.names()), name)?;
         let (mut roles, mut commands) = (Vec::new(), config.sandbox.setup.clone());
         let mut agents: Vec<_> = config.agents.values().cloned().collect();
         for (workflow, step) in program.steps() {
@@ -70,6 +73,7 @@ impl Playbook {
                 check(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
                 let venue =
                     venue(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
+                step.skills.iter().try_for_each(|it| skills.get(it).map(drop))?;
                 let agents = agents_for(config, workflow, step)?;
                 for (name, settings) in &agents {
                     budget::check_enforceable(config, name, settings)?;
@@ -82,6 +86,7 @@ impl Playbook {
                 });
             }
         }
+        commands.extend(config.hooks.commands.values().flatten().cloned());
         commands.extend(config.gate.iter().flatten().map(|it| it.run.clone()));
         commands.extend(
             agents.iter().filter_map(|it| shlex::try_join(it.cmd.iter().map(|it| &**it)).ok()),
@@ -90,8 +95,26 @@ impl Playbook {
             Some(project) => project.protected(&program.root.files, &commands)?,
             None => Protected::new(&[], [], [])?,
         };
-        Ok(Self { program, protected, roles })
+        Ok(Self { program, protected, skills, roles })
     }
+}
+
+/// All that `config` lacks for a loop to run `workflow`, but the gate.
+pub(in crate::service) fn misfits(config: &Config, workflow: &Workflow) -> Vec<Error> {
+    let venues = workflow.steps.iter().map(|it| venue(config, workflow, it, Purpose::Tasks).err());
+    let places = venues.chain([check_host(config, workflow).err()]).flatten();
+    let agents = workflow.steps.iter().filter_map(|it| agents_for(config, workflow, it).err());
+    places.map(|it| it.context(format!("workflow `{}`", workflow.name))).chain(agents).collect()
+}
+
+fn check_host(config: &Config, workflow: &Workflow) -> Result<()> {
+    if !workflow.host || config.allow_host_steps {
+        return Ok(());
+    }
+    Err(Error::usage(
+        "its `host` block runs steps outside the sandbox, which the config does not allow",
+    )
+    .hint(format!("if you trust it, set `allow_host_steps: true` in {REPO_CONFIG}")))
 }
 
 /// Refuses by name what can't be honoured.
@@ -105,11 +128,8 @@ fn check(config: &Config, workflow: &Workflow, step: &Step, purpose: Purpose) ->
             "remove it: cloche works in one repository",
         );
     }
-    if workflow.host && !config.allow_host_steps && !is_in_place {
-        return refuse(
-            "its `host` block runs steps outside the sandbox, which the config does not allow",
-            &format!("if you trust it, set `allow_host_steps: true` in {REPO_CONFIG}"),
-        );
+    if !is_in_place {
+        check_host(config, workflow)?;
     }
     if matches!(step.action, Action::Approval { .. }) && purpose != Purpose::Tasks {
         return refuse(

@@ -5,7 +5,7 @@ mod files;
 mod step;
 mod wiring;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -26,6 +26,8 @@ pub(super) struct Context<'a> {
     pub root: &'a Path,
     /// How bad it is to name a prompt file or a workflow that is not there.
     pub missing: Severity,
+    /// The skills that there are, if that is known.
+    pub skills: Option<&'a BTreeSet<String>>,
     /// The files read or named so far.
     pub files: Vec<PathBuf>,
     pub digest: Sha256,

@@ -3,11 +3,11 @@
 use super::fields::Fields;
 use super::{AGENT_KEYS, Compiler};
 use crate::workflow::definition::{Action, AgentCommand, Step, output_of};
-use crate::workflow::diagnostic::suggest;
+use crate::workflow::diagnostic::{Severity, suggest};
 use crate::workflow::syntax::{self, Word};
 
 const ACTION_KEYS: [&str; 5] = ["prompt", "run", "workflow_name", "poll", "approval"];
-const KEYS: [&str; 20] = [
+const KEYS: [&str; 21] = [
     "prompt",
     "run",
     "workflow_name",
@@ -25,6 +25,7 @@ const KEYS: [&str; 20] = [
     "agent",
     "agent_command",
     "agent_args",
+    "skills",
     "usage_command",
     "prompt_step",
     "repository",
@@ -67,6 +68,7 @@ impl Compiler<'_, '_> {
         }
         if matches!(step.action, Action::Agent { .. }) {
             step.agent = agent.or(&self.default_agent);
+            step.skills = self.skills(&fields);
         }
         step
     }
@@ -85,7 +87,9 @@ impl Compiler<'_, '_> {
             self.check_type(declared, key);
         }
         let needs = [("interval", "poll"), ("agent", "prompt"), ("agent_command", "prompt")];
-        for (idle, needed) in needs.into_iter().chain([("agent_args", "prompt")]) {
+        for (idle, needed) in
+            needs.into_iter().chain([("agent_args", "prompt"), ("skills", "prompt")])
+        {
             if let Some(field) = fields.get(idle).filter(|_| key != needed) {
                 let message = format!("`{idle}` does nothing in a step without `{needed}`");
                 self.out.warning(&field.key.span, message, "remove it");
@@ -155,6 +159,17 @@ impl Compiler<'_, '_> {
                 }
             }
         }
+    }
+
+    fn skills(&mut self, fields: &Fields) -> Vec<String> {
+        let names = fields.words("skills", "[regression-test]", &mut self.out);
+        for Word { text: name, span } in names {
+            if let Some(known) = self.context.skills.filter(|it| !it.contains(name)) {
+                let hint = || suggest(name, known.iter().map(String::as_str));
+                self.out.add_lazily(Severity::Error, span, format!("unknown skill `{name}`"), hint);
+            }
+        }
+        names.iter().map(|it| it.text.clone()).collect()
     }
 
     fn declared_agent(&mut self, fields: &Fields) -> AgentCommand {

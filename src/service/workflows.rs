@@ -1,0 +1,174 @@
+//! `validate` and `workflow list|show|copy`. None of them needs a repository.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::burn;
+use crate::agent::skills::Skills;
+use crate::config::{self, Config, Flag, REPO_CONFIG};
+use crate::git::Repo;
+use crate::git::files::{self, At};
+use crate::model::{Error, Result};
+use crate::workflow::{self, Library, Listing, Report, Severity, Workflow};
+
+const OWN_FOLDER: &str = ".norma/workflows";
+
+/// The root of the repository that holds `folder`, or else the folder itself.
+pub(super) fn root_of(folder: &Path) -> PathBuf {
+    Repo::discover(folder).map_or_else(|_| folder.to_owned(), |it| it.work_tree().to_owned())
+}
+
+/// Checks `files` alone; or with none, the config and all workflows and skills.
+pub fn validate(folder: &Path, files: &[PathBuf], flags: &[Flag]) -> Result<Report> {
+    let root = root_of(folder);
+    if !files.is_empty() {
+        let inside = |path: PathBuf| path.strip_prefix(&root).map_or(path.clone(), Path::to_owned);
+        let files: Vec<_> = files.iter().map(|it| inside(folder.join(it))).collect();
+        return workflow::validate(&root, &files);
+    }
+    let skills = Skills::discover(&root)?;
+    let library = Library::load(&root)?.with_skills(skills.names());
+    let mut report = library.validate();
+
+    let listings = library.list();
+    let steps = listings.iter().filter_map(|it| library.get(&it.name).ok());
+    let named: BTreeSet<_> = steps
+        .flat_map(|it| it.steps.iter().flat_map(|it| it.skills.clone()).collect::<Vec<_>>())
+        .collect();
+    for skill in skills.iter() {
+        if let Err(fault) = skill.check() {
+            report.note(severity(named.contains(&skill.name)), &skill.file, &fault);
+        }
+    }
+    match config::load(Some(&root), flags) {
+        Ok(loaded) => {
+            // Without a config there is no loop yet, only workflows.
+            let is_set_up = root.join(REPO_CONFIG).exists();
+            check_fit(&loaded.config, is_set_up, &library, &listings, &mut report);
+        }
+        Err(fault) => report.note(Severity::Error, "config", &fault),
+    }
+    Ok(report)
+}
+
+/// What the config lacks for the workflows: errors for those that a loop would run.
+fn check_fit(
+    config: &Config,
+    is_set_up: bool,
+    library: &Library,
+    listings: &[Listing],
+    report: &mut Report,
+) {
+    if let Err(fault) = config.gate() {
+        report.note(severity(is_set_up), REPO_CONFIG, &fault);
+    }
+    if listings.iter().all(|it| it.name != config.workflow)
+        && let Err(fault) = library.get(&config.workflow)
+    {
+        report.note(Severity::Error, REPO_CONFIG, &fault);
+    }
+    let in_use = library.called_by(&config.workflow);
+    for listing in listings.iter().filter(|it| !it.builtin || in_use.contains(&*it.name)) {
+        let Ok(workflow) = library.get(&listing.name) else { continue };
+        let severity = severity(is_set_up && in_use.contains(&*workflow.name));
+        for fault in burn::misfits(config, &workflow) {
+            report.note(severity, REPO_CONFIG, &fault);
+        }
+    }
+}
+
+fn severity(is_error: bool) -> Severity {
+    if is_error { Severity::Error } else { Severity::Warning }
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    pub id: String,
+    /// A loop would run it.
+    pub in_use: bool,
+    #[serde(flatten)]
+    pub listing: Listing,
+}
+
+pub fn list(folder: &Path) -> Result<Vec<Listed>> {
+    let root = root_of(folder);
+    let chosen = config::load(Some(&root), &[])?.config.workflow;
+    let listed = |listing: Listing| Listed {
+        id: listing.name.clone(),
+        in_use: listing.name == chosen,
+        listing,
+    };
+    Ok(Library::load(&root)?.list().into_iter().map(listed).collect())
+}
+
+#[derive(Serialize)]
+pub struct Shown {
+    pub id: String,
+    pub steps: Vec<ShownStep>,
+    pub text: String,
+    pub mermaid: String,
+}
+
+#[derive(Serialize)]
+pub struct ShownStep {
+    pub name: String,
+    pub kind: &'static str,
+    pub results: Vec<String>,
+}
+
+/// The workflow called `name`, or else the one that a loop would run.
+pub fn show(folder: &Path, name: Option<String>) -> Result<Shown> {
+    let root = root_of(folder);
+    let name =
+        name.map_or_else(|| config::load(Some(&root), &[]).map(|it| it.config.workflow), Ok)?;
+    let workflow: &Workflow = &*Library::load(&root)?.get(&name)?;
+    let steps = workflow.steps.iter().map(|step| ShownStep {
+        name: step.name.clone(),
+        kind: step.action.kind(),
+        results: step.results.clone(),
+    });
+    let (text, mermaid) = (workflow.to_text(), workflow.to_mermaid());
+    Ok(Shown { id: name, steps: steps.collect(), text, mermaid })
+}
+
+#[derive(Default, Serialize)]
+pub struct Copied {
+    pub created: Vec<PathBuf>,
+    /// There already, and the same as the built-in.
+    pub unchanged: Vec<PathBuf>,
+    /// There already, and edited.
+    pub kept: Vec<PathBuf>,
+}
+
+/// Copies a built-in and its prompts to where they hide it. No file that exists is written to.
+pub fn copy(folder: &Path, name: &str) -> Result<Copied> {
+    let (root, files) = (root_of(folder), workflow::builtin_files(name)?);
+    let own = format!("{OWN_FOLDER}/{name}.cloche");
+    let mut rivals = Library::load(&root)?.list().into_iter().filter(|it| it.name == name);
+    if let Some(Listing { file, .. }) = rivals.find(|it| !it.builtin && it.file != own) {
+        return Err(Error::usage(format!("{file} has a workflow called `{name}` already"))
+            .hint("edit that one, or rename it and copy again"));
+    }
+    let mut copied = Copied::default();
+    // Prompts come first, so that a copy which is cut short leaves no workflow without them.
+    for (path, text) in files.into_iter().rev() {
+        let path = Path::new(OWN_FOLDER).join(path);
+        let full = root.join(&path);
+        let list = if files::look(&full)?.is_none() {
+            let parent = full.parent().unwrap_or(&root);
+            fs::create_dir_all(parent).at("create", parent)?;
+            files::create(&full, text.as_bytes(), false, None)?;
+            &mut copied.created
+        } else if files::read_plain(&full, text.len() as u64).is_ok_and(|it| it == text.as_bytes())
+        {
+            &mut copied.unchanged
+        } else {
+            &mut copied.kept
+        };
+        list.insert(0, path);
+    }
+    Ok(copied)
+}
