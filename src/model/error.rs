@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Interrupted,
 }
 
-/// A fault of the model provider that time, or another provider, can mend.
+/// A fault of a model provider or hosted service that time can mend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
     /// A rate or usage limit, and when it resets.

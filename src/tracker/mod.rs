@@ -2,6 +2,8 @@
 
 mod backlog;
 mod beads;
+pub mod github;
+pub mod http;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -32,6 +32,7 @@ mod sandbox_rig;
 mod saved_files;
 mod skills;
 mod tracker;
+mod tracker_http;
 mod tracker_properties;
 mod workflow_alone;
 mod workflow_builtins;

@@ -1,5 +1,7 @@
 //! What the suites share.
 
+pub mod github;
+pub mod hosted;
 pub mod model;
 mod model_wire;
 pub mod parts;

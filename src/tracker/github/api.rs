@@ -1,0 +1,177 @@
+//! GitHub's REST API, for one repository.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::gateway::Environment;
+use crate::model::{Error, Result, text};
+use crate::tracker::http::{Call, Manners, Method, Reply, Service};
+
+const PUBLIC_API: &str = "https://api.github.com";
+const MOST_PAGES: usize = 1000;
+const MOST_REMEMBERED: usize = 20_000;
+
+static MANNERS: Manners = Manners {
+    name: "GitHub",
+    key_variable: "GITHUB_TOKEN",
+    address_variable: "GITHUB_API_URL",
+    headers: &[("accept", "application/vnd.github+json"), ("x-github-api-version", "2022-11-28")],
+    throttled,
+};
+
+/// Paths are below `/repos/OWNER/NAME`, as in `/issues/7`.
+pub struct GitHub {
+    service: Service,
+    repository: String,
+    /// By path. Asking whether a reply has changed costs no quota.
+    remembered: Mutex<HashMap<String, Reply>>,
+    write_gap: Duration,
+    next_write: Mutex<Instant>,
+}
+
+impl GitHub {
+    /// `repository` is `OWNER/NAME`. The key and the address come only from `environment`.
+    pub fn new(repository: &str, environment: &Environment) -> Result<Self> {
+        if !is_repository(repository) {
+            let given = text::one_line(repository, 80);
+            return Err(Error::usage(format!("`{given}` is not a GitHub repository"))
+                .hint("write it as OWNER/NAME"));
+        }
+        let key = environment.get("GITHUB_TOKEN").or(environment.get("GH_TOKEN"));
+        let key = key.ok_or_else(|| {
+            Error::unusable("there is no key for GitHub")
+                .hint("set GITHUB_TOKEN or GH_TOKEN; `gh auth token` prints yours")
+        })?;
+        let address = environment.get("GITHUB_API_URL").unwrap_or(PUBLIC_API);
+        // GitHub's cloud asks for a second between writes; a server of one's own does not.
+        let is_cloud = address.starts_with(PUBLIC_API) || address.contains(".ghe.com");
+        Ok(Self {
+            service: Service::new(&MANNERS, address, "Bearer ", key, environment)?,
+            repository: repository.to_owned(),
+            remembered: Mutex::default(),
+            write_gap: Duration::from_secs(is_cloud.into()),
+            next_write: Mutex::new(Instant::now()),
+        })
+    }
+
+    pub fn repository(&self) -> &str {
+        &self.repository
+    }
+
+    /// For what is not below the repository, and for wording errors.
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value> {
+        self.success(self.read(&self.below(path))?)
+    }
+
+    /// `None` if there is no such thing.
+    pub fn find(&self, path: &str) -> Result<Option<Value>> {
+        let reply = self.read(&self.below(path))?;
+        if matches!(reply.status, 404 | 410) { Ok(None) } else { self.success(reply).map(Some) }
+    }
+
+    /// The items of every page.
+    pub fn list(&self, path: &str) -> Result<Vec<Value>> {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let mut page = format!("{}{joint}per_page=100", self.below(path));
+        let mut items = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let reply = self.read(&page)?;
+            let next = reply.header("link").and_then(next_page).map(str::to_owned);
+            match self.success(reply)? {
+                Value::Array(more) => items.extend(more),
+                _ => return Err(self.service.error(&format!("gave no list for {path}"))),
+            }
+            match next {
+                Some(next) => page = next,
+                None => return Ok(items),
+            }
+        }
+        Err(self.service.error(&format!("lists {path} without end")))
+    }
+
+    /// A POST is not repeated after an outage, as it may have taken effect: look before the next.
+    pub fn write(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+        self.success(self.try_write(method, path, body)?)
+    }
+
+    /// As `write`, for a caller that expects some refusals.
+    pub fn try_write(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
+        let mut next_write = self.next_write.lock().unwrap_or_else(PoisonError::into_inner);
+        std::thread::sleep(next_write.saturating_duration_since(Instant::now()));
+        let body = Some(body).filter(|it| !it.is_null());
+        let reply = self.service.send(&Call::new(method, &self.below(path), body));
+        *next_write = Instant::now() + self.write_gap;
+        reply
+    }
+
+    fn below(&self, path: &str) -> String {
+        format!("/repos/{}{path}", self.repository)
+    }
+
+    fn success(&self, reply: Reply) -> Result<Value> {
+        if reply.is_success() {
+            return Ok(reply.body);
+        }
+        Err(self.service.refusal(&reply).context(&self.repository))
+    }
+
+    fn read(&self, path: &str) -> Result<Reply> {
+        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        // A full last page may have gained a successor and kept its tag.
+        let known = remembered.get(path).filter(|it| {
+            it.body.as_array().is_none_or(|items| items.len() < 100)
+                || it.header("link").and_then(next_page).is_some()
+        });
+        let header = known.and_then(|it| it.header("etag")).map(|tag| ("if-none-match", tag));
+        let reply = self.service.send(&Call { header, ..Call::new(Method::GET, path, None) })?;
+        if let (304, Some(known)) = (reply.status, known) {
+            return Ok(known.clone());
+        }
+        if remembered.len() >= MOST_REMEMBERED {
+            remembered.clear();
+        }
+        if reply.is_success() {
+            remembered.insert(path.to_owned(), reply.clone());
+        }
+        Ok(reply)
+    }
+}
+
+/// The `OWNER/NAME` at the end of a git remote's URL.
+pub fn repository_of(remote: &str) -> Option<String> {
+    let remote = remote.trim_end_matches('/');
+    let mut parts = remote.strip_suffix(".git").unwrap_or(remote).rsplit(['/', ':']);
+    let (name, owner) = (parts.next()?, parts.next()?);
+    Some(format!("{owner}/{name}")).filter(|it| remote.contains(':') && is_repository(it))
+}
+
+fn is_repository(text: &str) -> bool {
+    let is_name = |name: &str| {
+        !matches!(name, "" | "." | "..")
+            && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
+    };
+    text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+}
+
+fn next_page(links: &str) -> Option<&str> {
+    let next = links.split('<').find(|link| link.contains(r#"rel="next""#))?;
+    Some(next.split_once('>')?.0)
+}
+
+fn throttled(reply: &Reply) -> Option<Duration> {
+    if !matches!(reply.status, 403 | 429) {
+        return None;
+    }
+    let is_spent = reply.header("x-ratelimit-remaining") == Some("0");
+    let reset = reply.until("x-ratelimit-reset", Duration::from_secs(1)).filter(|_| is_spent);
+    let says_so = reply.body["message"].as_str().is_some_and(|it| it.contains("rate limit"));
+    let unnamed = (reply.status == 429 || says_so).then_some(Duration::from_secs(60));
+    reply.retry_after().or(reset).or(unnamed)
+}

@@ -1,0 +1,5 @@
+//! GitHub.
+
+mod api;
+
+pub use api::{GitHub, repository_of};
