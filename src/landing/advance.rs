@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Target, message};
 use crate::git::{self, Blocked, Change, LockedBranch, Oid, RepoLock, Shared, Update};
-use crate::model::{Error, Outcome, Result, RunId, Status, Task, TaskId};
+use crate::model::{Error, Outcome, Result, RunId, Status, TaskId};
 use crate::store::Store;
 use crate::tracker::{self, Edit, Row};
 
@@ -33,6 +33,9 @@ struct Intent {
     edits: Vec<Edit>,
     /// `None` for a commit of notes alone.
     closes: Option<(RunId, TaskId)>,
+    /// That task as it was when it was last found to be ours.
+    #[serde(default)]
+    task: serde_json::Value,
 }
 
 /// A landing that an earlier process began, and that is now complete.
@@ -71,13 +74,20 @@ impl Lander<'_> {
         }
         let new = repo.commit(new_tree, old, message)?;
         let (name, edits) = (target.branch.clone(), edits.to_vec());
-        let intent = Intent { branch: name, old, new, spliced, rows, edits, closes };
+        let task = self.task_now(closes.as_ref())?;
+        let intent = Intent { branch: name, old, new, spliced, rows, edits, closes, task };
         let update = self.update(branch, &intent, true)?;
         repo.sync_commit(new, old)?;
         self.store.write_intent(&intent)?;
         self.move_branch(branch, &intent, update)?;
         self.complete(&intent)?;
         Ok(new)
+    }
+
+    /// Null if there is no such task.
+    fn task_now(&self, closes: Option<&(RunId, TaskId)>) -> Result<serde_json::Value> {
+        let Some((_, task)) = closes else { return Ok(serde_json::Value::Null) };
+        serde_json::to_value(self.target.backlog()?.get(task)).map_err(Error::unusable)
     }
 
     fn update(
@@ -156,26 +166,44 @@ impl Lander<'_> {
             return Ok(false);
         }
         let branch = repo.lock_branch(&intent.branch, self.lock)?;
-        let (tip, backlog) = (branch.tip()?, self.target.backlog()?);
-        let task = intent.closes.as_ref().map(|(_, task)| backlog.get(task));
-        let by_trailer = match &intent.closes {
+        let (tip, task) = (branch.tip()?, self.task_now(intent.closes.as_ref())?);
+        let commit = match &intent.closes {
+            _ if tip == intent.new => Some(tip),
+            // After any commit, or any edit to the task, the change goes through the queue again.
+            Some(_) if tip == intent.old && task == intent.task => {
+                self.move_branch(&branch, intent, self.update(&branch, intent, false)?)?;
+                Some(intent.new)
+            }
             Some((run, _)) => repo.find_trailer(tip, intent.old, &message::run_trailer(run))?,
+            // The notes are still in the outbox, and get a commit from the backlog as it is now.
             None => None,
         };
-        if tip == intent.old && task.is_none_or(|it| it.is_some_and(Task::is_open)) {
-            self.move_branch(&branch, intent, self.update(&branch, intent, false)?)?;
-        } else if tip != intent.new && by_trailer.is_none() {
+        let Some(commit) = commit else {
             self.undo(&branch, intent)?;
             self.store.clear_intent(None)?;
             return Ok(false);
-        }
-        if task.is_some_and(|it| it.is_none()) {
-            // The task has left the backlog since, so there is nothing to close.
+        };
+        let tip = branch.tip()?;
+        let has_left_backlog = intent.closes.is_some() && task.is_null();
+        if has_left_backlog || self.is_reverted(commit, tip)? {
             self.complete(&Intent { edits: Vec::new(), ..intent.clone() })?;
-        } else {
-            self.complete(intent)?;
+            return Ok(true);
+        }
+        self.complete(intent)?;
+        if let Some((_, id)) = intent.closes.as_ref().filter(|_| tip != commit) {
+            // The user may have committed the backlog as it was before its close was written.
+            let message = format!("chore(backlog): close {}, which has landed\n", id.escaped());
+            match self.advance(&branch, repo.tree_of(tip)?, &message, &intent.edits, None) {
+                Ok(_) | Err(Blocked::Busy(_)) => {}
+                Err(fault) => return Err(fault),
+            }
         }
         Ok(true)
+    }
+
+    fn is_reverted(&self, commit: Oid, tip: Oid) -> Result<bool> {
+        let line = format!("This reverts commit {commit}.");
+        Ok(self.target.repo.find_trailer(tip, commit, &line)?.is_some())
     }
 
     /// Takes back what was written to the checkout, where the user has not edited or committed it.
@@ -188,22 +216,31 @@ impl Lander<'_> {
             }
         }
         let backlog = changes.iter().position(|it| Some(&it.path) == intent.spliced.as_ref());
-        let keep = |staged: &[u8]| Ok(staged.to_vec());
+        let committed = backlog.and_then(|at| changes[at].new).map(|it| repo.blob(it.id));
+        let committed = committed.transpose()?.unwrap_or_default();
+        let apply = |staged: &[u8]| {
+            let is_staged = |row: &&Row| tracker::row_in(staged, &row.id).as_ref() == Some(row);
+            let ours = intent.rows.iter().filter(is_staged);
+            let before = ours.filter_map(|row| tracker::row_in(&committed, &row.id));
+            tracker::splice(staged, &before.collect::<Vec<_>>())
+        };
         let shared = backlog
             .filter(|_| branch.is_here())
-            .map(|at| Shared { change: changes.remove(at), apply: &keep });
+            .map(|at| Shared { change: changes.remove(at), apply: &apply });
         Ok(branch.prepare_rest(&changes, shared.as_ref())?.map_or(Ok(()), Update::apply)?)
     }
 
     /// Finishes a run whose commit is on the target although the journal does not say so.
     pub fn reconcile(&self, run: &RunId, task: &TaskId, base: Oid) -> Result<Option<Outcome>> {
-        let (target, trailer) = (self.target, message::run_trailer(run));
-        let Some(commit) = target.repo.find_trailer(target.tip()?, base, &trailer)? else {
+        let (target, tip) = (self.target, self.target.tip()?);
+        let Some(commit) = target.repo.find_trailer(tip, base, &message::run_trailer(run))? else {
             return Ok(None);
         };
-        if target.backlog()?.get(task).is_some_and(|it| !it.is_closed()) {
+        let is_open = target.backlog()?.get(task).is_some_and(|it| !it.is_closed());
+        if is_open && !self.is_reverted(commit, tip)? {
             self.record(&[close(run, task)])?;
         }
+        target.repo.drop_kept(task)?;
         target.repo.unpin(run)?;
         let outcome = landed(&target.branch, commit);
         self.store.clear_intent(Some((run, &outcome)))?;

@@ -49,6 +49,13 @@ pub fn spans(file: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// The last line of `file` that has this id.
+pub fn row_in(file: &[u8], id: &TaskId) -> Option<Row> {
+    let mut lines = spans(file).collect::<Vec<_>>().into_iter().rev().map(|span| &file[span]);
+    let line = lines.find(|line| parse::id(line).is_some_and(|it| it == id.as_str()))?;
+    Some(Row { id: id.clone(), line: line.to_vec() })
+}
+
 /// `file` with each row in place of the last line that has its id, or at the end if none has.
 pub fn splice(file: &[u8], rows: &[Row]) -> Result<Vec<u8>> {
     check_file(file)?;

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 use self::disk::{Stamp, Writer};
 use self::draft::Draft;
-pub use self::lines::{Row, splice};
+pub use self::lines::{Row, row_in, splice};
 use self::locate::Location;
 use self::snapshot::Snapshot;
 use super::{Backlog, Edit, NewTask, Tracker};
