@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,7 @@ enum Message {
     /// A run needs no worker for now.
     Freed,
     /// A run needs one again, and waits for the reply.
-    Wanted(Sender<()>),
+    Wanted(SyncSender<()>),
     /// With no report if its thread panicked.
     Ended { run: RunId, report: Option<Box<Report>>, had_worker: bool },
 }
@@ -46,11 +46,17 @@ impl Seat for Worker {
         }
     }
 
-    fn reclaim(&mut self) {
+    fn reclaim(&mut self, cancel: &CancellationToken) {
         if !self.is_held {
-            let (reply, granted) = mpsc::channel();
+            // With no buffer, a worker can't be given to a run that has stopped waiting.
+            let (reply, granted) = mpsc::sync_channel(0);
             let _ = self.messages.send(Message::Wanted(reply));
-            self.is_held = granted.recv().is_ok();
+            self.is_held = loop {
+                match granted.recv_timeout(POLL) {
+                    Err(RecvTimeoutError::Timeout) if !cancel.is_cancelled() => {}
+                    answer => break answer.is_ok(),
+                }
+            };
         }
     }
 }
@@ -116,7 +122,7 @@ struct Dispatcher<'a, 's> {
     sender: Sender<Message>,
     free: usize,
     /// Runs that wait for a worker. They go before any new task.
-    waiting: VecDeque<Sender<()>>,
+    waiting: VecDeque<SyncSender<()>>,
     live: HashMap<RunId, CancellationToken>,
     tried: HashSet<TaskId>,
     streak: Streak,

@@ -2,7 +2,7 @@
 
 use super::{Lander, message};
 use crate::git::Blocked;
-use crate::model::{Events, Result};
+use crate::model::{Events, Result, text};
 use crate::tracker::Edit;
 
 impl Lander<'_> {
@@ -17,6 +17,9 @@ impl Lander<'_> {
 
     /// Empties the outbox, into one commit of the backlog alone if commits carry that.
     pub fn deliver_notes(&self, events: &Events) -> Result<()> {
+        for damaged in self.store.take_damaged_notes::<Edit>()? {
+            events.warn(format!("a damaged note is dropped: {}", text::one_line(&damaged, 200)));
+        }
         let (ids, notes): (Vec<i64>, Vec<Edit>) = self.store.outbox()?.into_iter().unzip();
         let Some(&last) = ids.last() else { return Ok(()) };
         match self.commit_notes(&notes) {

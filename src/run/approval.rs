@@ -2,7 +2,7 @@
 
 use super::checkpoint::Checkpoint;
 use crate::git::Repo;
-use crate::model::{Error, Result, Task};
+use crate::model::{Error, Result, RunState, Task};
 use crate::store::{Pause, RunRecord, Store};
 
 /// What a held run waits for.
@@ -23,10 +23,15 @@ pub fn answer(
     answer: Result<(), String>,
 ) -> Result<Option<Waiting>> {
     let is_held = matches!(run.pause, Some(Pause::Held | Pause::Approved));
-    let Some(Ok(mut checkpoint)) = store.checkpoint::<Checkpoint>(&run.id)?.filter(|_| is_held)
-    else {
+    let Some(Ok(mut checkpoint)) = store.checkpoint::<Checkpoint>(&run.id)? else {
         return Ok(None);
     };
+    if !is_held {
+        // The same command, given again after a signal or a crash, goes on with the landing.
+        let can_go_on = run.pause.is_some() || run.state == RunState::Running;
+        let stands = checkpoint.is_approved && checkpoint.fingerprint == task.fingerprint();
+        return Ok((can_go_on && stands && answer.is_ok()).then_some(Waiting::ToLand));
+    }
     if let Some(branch) = run.outcome.as_ref().and_then(|it| it.branch.as_ref())
         && let Some(tip) = repo.find_tip(branch)?
         && repo.tree_of(tip)? != checkpoint.tree

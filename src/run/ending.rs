@@ -6,12 +6,12 @@ use super::Run;
 use super::checkpoint::Checkpoint;
 use super::session::Cause;
 use crate::budget::Overrun;
-use crate::git::Repo;
+use crate::git::{Oid, Repo};
 use crate::landing::{Lander, Target};
 use crate::model::{
     Error, ErrorKind, Event, Outcome, Result, RunId, RunState, Status, TaskId, Usage, text,
 };
-use crate::store::Pause;
+use crate::store::{Pause, Store};
 use crate::tracker::{Change, Edit};
 
 const LONGEST_EVIDENCE: usize = 1500;
@@ -80,6 +80,24 @@ impl Record {
         let (state, pause) = (RunState::Cancelled, Some(Pause::Interrupted));
         Self { state, pause, parks: None, ..Self::parked(reason, hint.to_owned()) }
     }
+
+    fn stopped_by_request(task: &TaskId) -> Self {
+        let id = shell_word(task);
+        let hint = format!("`cloche task run {id}` goes on; `cloche task retry {id}` starts over");
+        Self { parks: Some(true), ..Self::paused("stopped by `cloche stop`".to_owned(), &hint) }
+    }
+
+    fn note(&self, (run, task): (&RunId, &TaskId), outcome: &Outcome, park: bool) -> Edit {
+        let (run, status) = (run.clone(), self.status);
+        let mut parts = vec![format!("Run {run} {status}: {}", outcome.reason)];
+        let evidence = text::head_and_tail(self.evidence.trim(), LONGEST_EVIDENCE);
+        parts.extend((!evidence.is_empty()).then(|| evidence.into_owned()));
+        parts.extend(outcome.branch.iter().map(|it| format!("The work is on the branch {it}.")));
+        parts.push(format!("Next: {}.", self.hint));
+        let text = text::printable(&parts.join("\n\n")).into_owned();
+        let counts = status == Status::Failed;
+        Target::edit(task, Change::Attempt { run, status, counts, park, text })
+    }
 }
 
 impl Run<'_> {
@@ -145,6 +163,14 @@ impl Run<'_> {
             }
             (ending, _) => ending,
         };
+        // On a full disk an agent or a gate fails whatever the task is.
+        if let Ending::Halted(Halt::Failed(_) | Halt::NoChanges) = ending
+            && let Some(error) = self.runner.workshop.full_disk()
+        {
+            let hint = "no attempt is counted; the next loop starts the task afresh";
+            let record = Record::paused(fault.insert(error).message.clone(), hint);
+            return Err(Box::new(Record { pause: None, ..record }));
+        }
         Err(Box::new(match ending {
             Ending::Landed(outcome) => return Ok(outcome),
             Ending::Done => Record {
@@ -217,15 +243,9 @@ impl Run<'_> {
                 ..Record::paused(reason, &format!("`cloche task run {id}` has the agent repair it"))
             },
             Ending::Cut(_) if self.runner.interrupt.is_cancelled() => interrupted(),
-            Ending::Cut(error) if error.kind == ErrorKind::Interrupted => Record {
-                parks: Some(true),
-                ..Record::paused(
-                    "stopped by `cloche stop`".to_owned(),
-                    &format!(
-                        "`cloche task run {id}` goes on; `cloche task retry {id}` starts over"
-                    ),
-                )
-            },
+            Ending::Cut(error) if error.kind == ErrorKind::Interrupted => {
+                Record::stopped_by_request(&self.task.id)
+            }
             Ending::Cut(Error { kind: ErrorKind::Refused, message, hints, .. }) => {
                 let next = format!("once that is settled, run `cloche task run {id}`");
                 let reason = hints.iter().fold(message, |text, hint| format!("{text} ({hint})"));
@@ -238,8 +258,11 @@ impl Run<'_> {
     fn record(&self, record: &Record, outcome: &mut Outcome, lander: Option<Lander>) -> Result<()> {
         let (repo, store) = (&self.runner.workshop.repo, self.runner.store);
         let task = self.has_task.then_some(&self.task.id);
-        outcome.branch = keep(repo, &self.id, task, &self.checkpoint)?;
-        let note = task.and(record.parks).map(|park| self.note(record, outcome, park));
+        let Checkpoint { base, commit, tree, .. } = self.checkpoint;
+        outcome.branch = keep(repo, &self.id, task, [base, commit, tree])?;
+        let note = task
+            .and(record.parks)
+            .map(|park| record.note((&self.id, &self.task.id), outcome, park));
         let pause = task.and(record.pause);
         store.finish_run(&self.id, record.state, outcome, pause, note.as_ref())?;
         // The branch of a run that was cut has more than its checkpoint, which needs the pin.
@@ -250,18 +273,19 @@ impl Run<'_> {
         let urgent = note.filter(|_| record.status == Status::Stopped);
         urgent.zip(lander).map_or(Ok(()), |(note, lander)| lander.post_note(&note))
     }
+}
 
-    fn note(&self, record: &Record, outcome: &Outcome, park: bool) -> Edit {
-        let (run, status) = (self.id.clone(), record.status);
-        let mut parts = vec![format!("Run {run} {status}: {}", outcome.reason)];
-        let evidence = text::head_and_tail(record.evidence.trim(), LONGEST_EVIDENCE);
-        parts.extend((!evidence.is_empty()).then(|| evidence.into_owned()));
-        parts.extend(outcome.branch.iter().map(|it| format!("The work is on the branch {it}.")));
-        parts.push(format!("Next: {}.", record.hint));
-        let text = text::printable(&parts.join("\n\n")).into_owned();
-        let counts = status == Status::Failed;
-        Target::edit(&self.task.id, Change::Attempt { run, status, counts, park, text })
-    }
+/// Ends a run that was asked to stop, and whose process died before it could.
+pub(super) fn stop_the_dead(
+    store: &Store,
+    (run, task): (&RunId, &TaskId),
+    outcome: Outcome,
+) -> Result<()> {
+    let record = Record::stopped_by_request(task);
+    let outcome =
+        Outcome { reason: record.reason.clone(), hint: Some(record.hint.clone()), ..outcome };
+    let note = record.note((run, task), &outcome, true);
+    store.finish_run(run, record.state, &outcome, record.pause, Some(&note))
 }
 
 fn cut(error: Error, fault: &mut Option<Error>) -> Record {
@@ -278,14 +302,14 @@ pub(super) fn keep(
     repo: &Repo,
     run: &RunId,
     task: Option<&TaskId>,
-    Checkpoint { base, tree, commit, .. }: &Checkpoint,
+    [base, commit, tree]: [Oid; 3],
 ) -> Result<Option<String>> {
-    if *tree == repo.tree_of(*base)? {
+    if tree == repo.tree_of(base)? {
         return Ok(None);
     }
-    let Some(task) = task else { return repo.keep_run(run, *base, *commit, *tree).map(Some) };
+    let Some(task) = task else { return repo.keep_run(run, base, commit, tree).map(Some) };
     let message = format!("Work on {} that has not landed", task.escaped());
-    repo.keep(task, run, *base, *tree, &message).map(Some)
+    repo.keep(task, run, base, tree, &message).map(Some)
 }
 
 /// The id as it can be pasted into a shell.

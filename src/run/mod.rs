@@ -29,7 +29,7 @@ use self::ending::{Ending, Halt};
 use self::flow::Position;
 use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
-pub use self::resume::{recover, session_of, set_aside_taskless, target_of};
+pub use self::resume::{deliver_notes, recover, session_of, set_aside_taskless, target_of};
 pub use self::session::Cause;
 use crate::agent::skills::Skills;
 use crate::budget::{Allowance, Budget};
@@ -80,8 +80,8 @@ pub trait Seat {
     /// The run is about to wait in the landing queue, and needs no worker for that.
     fn offer(&mut self, needs_gate: bool);
 
-    /// Waits until the run has a worker again.
-    fn reclaim(&mut self);
+    /// Waits until the run has a worker again, or is stopped.
+    fn reclaim(&mut self, cancel: &CancellationToken);
 }
 
 pub struct Run<'a> {
@@ -157,7 +157,7 @@ impl Run<'_> {
             if let Some(ending) = self.begin_repair(repair)? {
                 return Ok(ending);
             }
-            seat.reclaim();
+            seat.reclaim(&self.cancel);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::git::{Oid, Repo};
 use crate::landing::{Lander, Recovered, Target};
 use crate::model::{Event, Events, Outcome, Result, RunId, RunState, Status, Task, text};
 use crate::store::{NewRun, Pause, RunRecord, Store};
-use crate::tracker::Edit;
+use crate::tracker::{Change, Edit};
 
 impl Runner<'_> {
     /// Claims a task. `reason` says why it was picked.
@@ -91,15 +91,22 @@ impl Runner<'_> {
     /// The task's last run, if it was only paused and its work is still to the point.
     fn resumable(&self, target: &Target, task: &Task) -> Result<Option<(RunId, Checkpoint)>> {
         let store = self.store;
-        let Some(RunRecord { id, pause: Some(pause), .. }) =
-            store.runs_of(&task.id)?.into_iter().next()
-        else {
-            return Ok(None);
+        let (id, pause, started_at) = match store.runs_of(&task.id)?.into_iter().next() {
+            Some(RunRecord { id, damage: Some(damage), .. }) => {
+                self.events.warn(format!("run {id} is set aside: {damage}"));
+                return Ok(None);
+            }
+            Some(RunRecord { id, pause: Some(pause), started_at, .. }) => (id, pause, started_at),
+            _ => return Ok(None),
         };
         let is_approved = pause == Pause::Approved;
+        // `task retry` can't unpause a run whose process has died unnoticed, or from another clone.
+        let mut retries = task.comments.iter().filter(|it| it.text == Task::RETRY_NOTE);
+        let is_retried = retries.any(|it| it.created_at > started_at);
         let obstacle = match load(store, &target.repo, &id)? {
             None => None,
             Some(Err(damage)) => Some(damage),
+            Some(Ok(_)) if is_retried && !is_approved => Some("it is to be retried".to_owned()),
             Some(Ok(_)) if pause == Pause::Held => Some("it was not approved".to_owned()),
             Some(Ok(it)) if it.target != target.branch => Some(format!("it was for {}", it.target)),
             Some(Ok(it)) if it.fingerprint != task.fingerprint() => {
@@ -164,7 +171,29 @@ pub fn recover(lander: Lander, events: &Events) -> Result<Vec<Recovered>> {
         }
         set_aside(store, repo, run, checkpoint, events)?;
     }
+    // An approved task is still parked, so no loop would come back to it otherwise.
+    for RunRecord { id, .. } in store.paused(Pause::Interrupted)? {
+        if matches!(store.checkpoint::<Checkpoint>(&id)?, Some(Ok(it)) if it.is_approved) {
+            store.renew_approval(&id)?;
+        }
+    }
     Ok(landed)
+}
+
+/// Delivers the notes that wait. One on a task that was edited since neither counts nor parks.
+pub fn deliver_notes(lander: Lander, events: &Events) -> Result<()> {
+    let store = lander.store;
+    for (key, mut note) in store.outbox::<Edit>()? {
+        if let Change::Attempt { run, counts, park, .. } = &mut note.change
+            && let Some(Ok(checkpoint)) = store.checkpoint::<Checkpoint>(run)?
+            && let Some(task) = lander.target.backlog()?.get(&note.task)
+            && task.fingerprint() != checkpoint.fingerprint
+        {
+            (*counts, *park) = (false, false);
+            store.replace_note(key, &note)?;
+        }
+    }
+    lander.deliver_notes(events)
 }
 
 /// Like [`recover`], for a process that has no backlog, and so leaves tasks' runs to the next loop.
@@ -179,7 +208,7 @@ pub fn set_aside_taskless(store: &Store, repo: &Repo, events: &Events) -> Result
 fn set_aside(
     store: &Store,
     repo: &Repo,
-    RunRecord { id, task_id, .. }: RunRecord,
+    RunRecord { id, task_id, damage, base, tree, .. }: RunRecord,
     checkpoint: Option<Result<Checkpoint, String>>,
     events: &Events,
 ) -> Result<()> {
@@ -187,16 +216,26 @@ fn set_aside(
     let (status, reason) = (Status::Stopped, "its process died".to_owned());
     let mut outcome = Outcome { status, reason, commit: None, branch: None, hint: None };
     let mut pause = None;
-    match checkpoint {
-        Some(Ok(checkpoint)) => {
-            outcome.branch = ending::keep(repo, &id, task_id.as_ref(), &checkpoint)?;
-            pause = task_id.map(|_| Pause::Interrupted);
+    let task = task_id.as_ref();
+    match damage.map(Err).or(checkpoint) {
+        Some(Ok(Checkpoint { base, commit, tree, .. })) => {
+            outcome.branch = ending::keep(repo, &id, task, [base, commit, tree])?;
+            if let Some(task) = task
+                && store.asked_to_stop()?.iter().any(|it| it.id == id)
+            {
+                return ending::stop_the_dead(store, (&id, task), outcome);
+            }
+            pause = task.map(|_| Pause::Interrupted);
             outcome.hint = pause.map(|_| "the next loop goes on from its checkpoint".to_owned());
             events.info(format!("run {id} was cut short; its work is kept"));
         }
         Some(Err(damage)) => {
             events.warn(format!("run {id} is set aside: {damage}"));
             outcome.reason = damage;
+            if let [Some(base), Some(tree)] = [base, tree].map(|it| it?.parse().ok()) {
+                // The files may be what is lost.
+                outcome.branch = ending::keep(repo, &id, task, [base, base, tree]).ok().flatten();
+            }
         }
         None => {}
     }

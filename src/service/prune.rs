@@ -45,7 +45,9 @@ fn expired(project: &Project, store: &Store) -> Result<Vec<RunRecord>> {
             || run.completed_at.or(run.started_at).is_some_and(|at| at > cutoff);
         // An id names a folder, so one that cloche did not make is left alone.
         let is_ours = run.id.as_str().bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
-        if is_recent || run.state == RunState::Running || run.pause.is_some() || !is_ours {
+        let may_go_on = run.state == RunState::Running || run.pause.is_some();
+        // A damaged record can't say whether its work has landed.
+        if is_recent || may_go_on || run.damage.is_some() || !is_ours {
             continue;
         }
         if branch.map(|it| repo.find_tip(&it)).transpose()?.flatten().is_none() {

@@ -1,7 +1,9 @@
 //! Each run's events, in order.
 
+use jiff::Timestamp;
+
 use super::{Store, json, to_json};
-use crate::model::{Record, Result, RunId};
+use crate::model::{Event, Level, Record, Result, RunId};
 
 impl Store {
     /// An event that belongs to no run is not kept.
@@ -14,9 +16,14 @@ impl Store {
     /// The events after `cursor`, which starts at 0, each with the cursor that follows it.
     pub fn events(&self, run: &RunId, cursor: i64) -> Result<Vec<(i64, Record)>> {
         let sql = "SELECT id, record FROM events WHERE run_id = ? AND id > ? ORDER BY id";
-        let rows = self.query(sql, (run.as_str(), cursor), |row| {
-            Ok(Some(row.get("id")?).zip(json(row, "record")?))
-        })?;
-        Ok(rows.into_iter().flatten().collect())
+        let stand_in = || {
+            let message = format!("an event of run {run} is damaged");
+            let event = Event::Log { level: Level::Warning, message };
+            let (timestamp, run_id) = (Timestamp::now(), Some(run.clone()));
+            Record { event, timestamp, task_id: None, run_id, usage: None }
+        };
+        self.query(sql, (run.as_str(), cursor), |row| {
+            Ok((row.get("id")?, json(row, "record").ok().flatten().unwrap_or_else(stand_in)))
+        })
     }
 }

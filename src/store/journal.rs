@@ -33,12 +33,26 @@ impl Store {
         Ok(change.commit()?)
     }
 
-    /// The notes that wait, oldest first, each with its id.
+    /// The notes that wait and can be read, oldest first, each with its id.
     pub fn outbox<T: DeserializeOwned>(&self) -> Result<Vec<(i64, T)>> {
-        let rows = self.query("SELECT id, note FROM outbox ORDER BY id", [], |row| {
-            Ok(Some(row.get("id")?).zip(json(row, "note")?))
-        })?;
-        Ok(rows.into_iter().flatten().collect())
+        let notes = self.stored_notes()?.into_iter();
+        Ok(notes.filter_map(|(id, note)| Some((id, serde_json::from_slice(&note).ok()?))).collect())
+    }
+
+    /// Removes the notes that can't be read, and gives what is left of them.
+    pub fn take_damaged_notes<T: DeserializeOwned>(&self) -> Result<Vec<String>> {
+        let mut damaged = Vec::new();
+        for (id, note) in self.stored_notes()? {
+            if serde_json::from_slice::<T>(&note).is_err() {
+                self.execute("DELETE FROM outbox WHERE id = ?", [id])?;
+                damaged.push(String::from_utf8_lossy(&note).into_owned());
+            }
+        }
+        Ok(damaged)
+    }
+
+    fn stored_notes(&self) -> Result<Vec<(i64, Vec<u8>)>> {
+        self.query("SELECT id, CAST(note AS BLOB) FROM outbox ORDER BY id", [], |it| it.try_into())
     }
 
     pub fn replace_note(&self, id: i64, note: &impl Serialize) -> Result<()> {

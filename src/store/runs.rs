@@ -178,6 +178,13 @@ impl Store {
         Ok(self.execute(sql, [run.as_str()])? == 1)
     }
 
+    /// Puts a run that was cut short after its approval back among the approved.
+    pub fn renew_approval(&self, run: &RunId) -> Result<()> {
+        let sql = "UPDATE runs SET pause = 'approved'
+                   WHERE id = ? AND pause = 'interrupted' AND stop_requested = 0";
+        self.execute(sql, [run.as_str()]).map(drop)
+    }
+
     /// False if the run is not running.
     pub fn request_stop(&self, run: &RunId) -> Result<bool> {
         let sql = "UPDATE runs SET stop_requested = 1 WHERE id = ? AND state = 'running'";

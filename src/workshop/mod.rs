@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::git::files::{self, At};
 use crate::git::{History, Repo};
-use crate::model::{Result, Secrets};
+use crate::model::{Error, Result, Secrets};
 use crate::sandbox::{Limits, Sandbox, Spec};
 
 /// No folder ever changes role, so what writes a change shares nothing with what judges it.
@@ -132,6 +132,16 @@ impl Workshop {
     /// The limits of a command that may be silent for long, as a build or a test may.
     pub fn quiet_limits(&self, cancel: &CancellationToken) -> Limits {
         Limits { timeout: self.config.budgets.step_timeout, idle: None, cancel: cancel.clone() }
+    }
+
+    /// The fault, if the workspaces' disk has under 1 MiB or no file left.
+    pub fn full_disk(&self) -> Option<Error> {
+        let disk = rustix::fs::statvfs(&self.folder).ok()?;
+        let has_no_bytes = disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < 1 << 20;
+        (has_no_bytes || disk.f_files > 0 && disk.f_favail == 0).then(|| {
+            Error::unusable(format!("the disk of {} is full", self.folder.display()))
+                .hint("free some space, and run the same command again")
+        })
     }
 
     fn pools(&self) -> MutexGuard<'_, [Pool; 3]> {

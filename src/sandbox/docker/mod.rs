@@ -3,6 +3,7 @@
 mod context;
 mod engine;
 mod image;
+mod orphans;
 mod policy;
 
 use std::collections::HashMap;
@@ -18,16 +19,17 @@ use bollard::container::LogOutput;
 use bollard::errors::Error as EngineError;
 use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig};
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
 };
 use bytes::Bytes;
-use futures_util::{StreamExt, future};
+use futures_util::StreamExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::io::StreamReader;
 
 pub use self::engine::Engine;
 use self::engine::{is_not_found, reason};
 pub use self::image::Source;
+pub use self::orphans::{forget_containers, sweep_containers};
 use self::policy::Policy;
 use super::environment::Variables;
 use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
@@ -76,6 +78,7 @@ impl Container {
             return Err(Error::unusable("this build of cloche cannot run Linux containers")
                 .hint(format!("run `rustup target add {target}`, and build cloche afresh")));
         }
+        orphans::expect_containers(setting.site)?;
         let trust = TRUST_WORKSPACE.map(|(name, value)| (name.to_owned(), value.into()));
         let mut container = Self {
             image: source.obtain(&engine.client, setting).await?,
@@ -228,22 +231,10 @@ impl Sandbox for Container {
     }
 
     async fn sweep(&self) -> Result<usize> {
-        let label = format!("{OWNER_LABEL}={}", self.marks.owner);
-        let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
-        let options = ListContainersOptions { all: true, filters, ..Default::default() };
         // The last run may have used another kind of sandbox.
-        let (listed, processes) =
-            tokio::join!(self.client.list_containers(Some(options)), self.marks.sweep());
-        let listed = listed.map_err(|error| {
-            Error::unusable(format!("cannot list containers: {}", reason(&error)))
-        })?;
-
-        let orphans = listed.iter().filter(|container| {
-            let instance = container.labels.as_ref().and_then(|labels| labels.get(INSTANCE_LABEL));
-            instance != Some(&self.marks.instance)
-        });
-        let removals = orphans.filter_map(|orphan| Some(remove(&self.client, orphan.id.as_ref()?)));
-        Ok(future::try_join_all(removals).await?.len() + processes?)
+        let (containers, processes) =
+            tokio::join!(orphans::remove_all(&self.client, &self.marks), self.marks.sweep());
+        Ok(containers? + processes?)
     }
 
     async fn settle(&self) {

@@ -115,7 +115,7 @@ impl Stage<'_> {
         context: &Context,
     ) -> Result<Report> {
         let Self { playbook, store, root, prompt, echo } = self;
-        let loop_id = store.begin_loop()?;
+        let (follows_crash, loop_id) = (store.has_unended_loop()?, store.begin_loop()?);
         let mut equipment = connect()?;
         equipment.add_venues(playbook, context)?;
         let workshop = &equipment.workshop;
@@ -155,7 +155,7 @@ impl Stage<'_> {
             let _running = running;
             run.conduct_alone()
         });
-        workshop.runtime.block_on(workshop.sandbox.settle());
+        equipment.put_away(follows_crash, events)?;
         store.end_loop(loop_id)?;
         Ok(report)
     }

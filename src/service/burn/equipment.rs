@@ -10,12 +10,12 @@ use super::Context;
 use super::playbook::{Playbook, Role};
 use crate::agent::{self, Agent};
 use crate::burndown::hooks::Hooks;
-use crate::config::{self, Config};
+use crate::config::{self, Config, SandboxKind};
 use crate::git::Repo;
 use crate::git::files::At;
-use crate::model::{Error, Result};
+use crate::model::{Error, Events, Result};
 use crate::run::{Cast, Part, Place};
-use crate::sandbox::{self, Site};
+use crate::sandbox::{self, Sandbox, Site};
 use crate::workshop::Workshop;
 
 pub struct Equipment {
@@ -38,7 +38,7 @@ impl Equipment {
         DirBuilder::new().recursive(true).mode(0o700).create(&cache).at("create", &cache)?;
         let site = site_of(repo)?;
         let sandbox = context.wait(sandbox::connect(&config.sandbox, &site, &context.events))?;
-        if let swept @ 1.. = context.wait(sandbox.sweep())? {
+        if let swept @ 1.. = context.wait(sweep(&*sandbox, &site, &context.events))? {
             let what = if swept == 1 { "sandbox" } else { "sandboxes" };
             context.events.info(format!("ended {swept} {what} that an earlier loop left"));
         }
@@ -93,6 +93,21 @@ impl Equipment {
         Ok(cast.into_iter().map(part).collect())
     }
 
+    /// Waits until every sandbox is gone, at the end of a loop that went in good order.
+    pub fn put_away(&self, follows_crash: bool, events: &Events) -> Result<()> {
+        let Workshop { runtime, sandbox, .. } = &self.workshop;
+        self.settle();
+        // An engine may finish making a dead loop's container after our first sweep.
+        if follows_crash {
+            runtime.block_on(sweep(&**sandbox, &self.site, events))?;
+        }
+        sandbox::forget_containers(&self.site)
+    }
+
+    fn settle(&self) {
+        self.workshops().for_each(|it| it.runtime.block_on(it.sandbox.settle()));
+    }
+
     fn workshops(&self) -> impl Iterator<Item = &Workshop> {
         self.others.values().chain([&self.workshop])
     }
@@ -105,9 +120,8 @@ impl Equipment {
 }
 
 impl Drop for Equipment {
-    /// Waits until every sandbox is gone.
     fn drop(&mut self) {
-        self.workshops().for_each(|it| it.runtime.block_on(it.sandbox.settle()));
+        self.settle();
     }
 }
 
@@ -128,6 +142,18 @@ pub fn hooks(config: &Config, repo: &Repo, root: &Path, context: &Context) -> Re
         secrets: crate::gateway::secrets(&config.sandbox.env),
         runtime: context.runtime.clone(),
     }))
+}
+
+/// Ends what earlier loops left, whichever sandbox they used.
+async fn sweep(sandbox: &dyn Sandbox, site: &Site, events: &Events) -> Result<usize> {
+    let mut swept = sandbox.sweep().await?;
+    if sandbox.kind() != SandboxKind::Docker {
+        match sandbox::sweep_containers(site).await {
+            Ok(count) => swept += count,
+            Err(error) => events.warn(format!("an earlier loop may have left containers: {error}")),
+        }
+    }
+    Ok(swept)
 }
 
 /// The first of a role's agents that the sandbox can run.

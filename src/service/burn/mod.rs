@@ -158,29 +158,32 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     for recovered in run::recover(lander, &events)? {
         summary.reports.push(report_recovered(recovered, &store, &events)?);
     }
-    lander.deliver_notes(&events)?;
+    run::deliver_notes(lander, &events)?;
 
     let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
     let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some();
     let context =
         Context { events, interrupt: context.interrupt.clone(), runtime: context.runtime.clone() };
-    if has_work || store.has_unended_loop()? {
+    let follows_crash = store.has_unended_loop()?;
+    if has_work || follows_crash {
         let loop_id = store.begin_loop()?;
         let (budget, context) = &context.on_budget(config, &store, loop_id);
         let (request, playbook, hooks) = (&request, &playbook, &*hooks);
         let session = Session { project, request, playbook, hooks, lander, loop_id, budget };
         let worked = Equipment::connect(repo, config, project.cache()?, context).and_then(
             |mut equipment| {
-                if !has_work {
-                    return Ok(());
+                if has_work {
+                    equipment.add_venues(playbook, context)?;
+                    session.work(&equipment, context, &mut summary)?;
                 }
-                equipment.add_venues(playbook, context)?;
-                session.work(&equipment, context, &mut summary)
+                Ok(equipment)
             },
         );
-        worked.map_err(|error| budget.explain(error))?;
+        let equipment = worked.map_err(|error| budget.explain(error))?;
+        let swept = equipment.put_away(follows_crash, &context.events);
         summary.usage = budget.spent();
-        let closed = lander.deliver_notes(&context.events).and_then(|()| store.end_loop(loop_id));
+        let noted = run::deliver_notes(lander, &context.events);
+        let closed = noted.and(swept).and_then(|()| store.end_loop(loop_id));
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
     }

@@ -1,0 +1,60 @@
+//! Finding the containers that a dead process left.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use bollard::Docker;
+use bollard::query_parameters::ListContainersOptions;
+use futures_util::future;
+
+use super::engine::reason;
+use super::{Engine, INSTANCE_LABEL, OWNER_LABEL, remove};
+use crate::model::{Error, Result};
+use crate::sandbox::orphans::Marks;
+use crate::sandbox::{HostEnv, Site, support};
+
+/// Exists while the repository may have containers, so that only then do other sandboxes look.
+fn reminder(site: &Site) -> Result<PathBuf> {
+    Ok(support::folder(site)?.join(format!("containers-{}", site.owner)))
+}
+
+pub(super) fn expect_containers(site: &Site) -> Result<()> {
+    let path = reminder(site)?;
+    fs::write(&path, "").map_err(|cause| Error::io("create", &path, &cause))
+}
+
+/// For a loop that has ended in good order.
+pub fn forget_containers(site: &Site) -> Result<()> {
+    let path = reminder(site)?;
+    match fs::remove_file(&path) {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+            Err(Error::io("remove", &path, &cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Removes all of the repository's containers, for a loop that uses none itself.
+pub async fn sweep_containers(site: &Site) -> Result<usize> {
+    if !reminder(site)?.exists() {
+        return Ok(0);
+    }
+    remove_all(&Engine::find(&HostEnv::current()).await?.client, &Marks::new(&site.owner)).await
+}
+
+/// Removes the containers of this owner's other instances, and counts them.
+pub(super) async fn remove_all(client: &Docker, marks: &Marks) -> Result<usize> {
+    let label = format!("{OWNER_LABEL}={}", marks.owner);
+    let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
+    let options = ListContainersOptions { all: true, filters, ..Default::default() };
+    let listed = client.list_containers(Some(options)).await;
+    let listed = listed
+        .map_err(|error| Error::unusable(format!("cannot list containers: {}", reason(&error))))?;
+    let orphans = listed.iter().filter(|container| {
+        let instance = container.labels.as_ref().and_then(|labels| labels.get(INSTANCE_LABEL));
+        instance != Some(&marks.instance)
+    });
+    let removals = orphans.filter_map(|orphan| Some(remove(client, orphan.id.as_ref()?)));
+    Ok(future::try_join_all(removals).await?.len())
+}
