@@ -89,7 +89,7 @@ impl Repo {
             objects.iter().map(|id| self.loose_path(*id)).filter(|it| it.exists()).collect();
         let folders: BTreeSet<_> =
             loose.iter().flat_map(|path| path.ancestors().skip(1).take(2)).collect();
-        loose.iter().map(PathBuf::as_path).chain(folders).try_for_each(files::sync)
+        files::sync_all(&loose.iter().map(PathBuf::as_path).chain(folders).collect::<Vec<_>>())
     }
 
     pub(super) fn loose_path(&self, id: Oid) -> PathBuf {

@@ -144,3 +144,17 @@ pub fn clear(folder: &Path, keep: &[&Path]) -> Result<()> {
 pub(super) fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at("sync", path)
 }
+
+/// [`sync`] for several paths at once, so that the disk can serve them with one flush.
+pub(super) fn sync_all(paths: &[&Path]) -> Result<()> {
+    const THREADS: usize = 6;
+    let share = |first| paths.iter().skip(first).step_by(THREADS).try_for_each(|path| sync(path));
+    std::thread::scope(|scope| {
+        let others: Vec<_> =
+            (1..THREADS.min(paths.len())).map(|it| scope.spawn(move || share(it))).collect();
+        let join = |it: std::thread::ScopedJoinHandle<_>| {
+            it.join().unwrap_or_else(|it| std::panic::resume_unwind(it))
+        };
+        share(0).and(others.into_iter().try_for_each(join))
+    })
+}

@@ -247,6 +247,8 @@ fn tune_libgit2() {
         // SAFETY: this runs before any repository is open, so nothing reads the limit meanwhile.
         // A failure leaves the default, 256 MB, which costs only memory.
         let _ = unsafe { git2::opts::set_cache_max_size(2 << 20) };
+        // SAFETY: as above. By default a folder of over 100 files is inflated at every look.
+        let _ = unsafe { git2::opts::set_cache_object_limit(git2::ObjectType::Tree, 512 << 10) };
     });
 }
 

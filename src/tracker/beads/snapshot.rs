@@ -8,6 +8,9 @@ use super::{lines, parse};
 use crate::model::{Result, Task};
 use crate::tracker::Backlog;
 
+/// Fewer new lines than this are parsed sooner than a thread can start to help.
+const LINES_FOR_A_THREAD: usize = 1000;
+
 #[derive(Default)]
 pub struct Snapshot {
     pub bytes: Vec<u8>,
@@ -24,14 +27,13 @@ struct Line {
 
 impl Snapshot {
     /// Lines that `earlier` has too are not parsed again. `place` names the file in errors.
-    pub fn parse(bytes: Vec<u8>, earlier: &Self, place: &dyn Display) -> Result<Self> {
+    pub fn parse(bytes: Vec<u8>, earlier: &Self, place: &(dyn Display + Sync)) -> Result<Self> {
         lines::check_file(&bytes).map_err(|error| error.context(format!("{place}:1")))?;
         let spans: Vec<_> = lines::spans(&bytes).collect();
-        let (total, mut lines) = (spans.len(), Vec::with_capacity(spans.len()));
-        for (nth, span) in spans.into_iter().enumerate() {
+        let read = |(nth, span): (usize, &Range<usize>)| {
             let text = &bytes[span.clone()];
             // Counting from both ends finds the lines on either side of an insertion.
-            let from_end = (earlier.lines.len() + nth).checked_sub(total);
+            let from_end = (earlier.lines.len() + nth).checked_sub(spans.len());
             let mut twins =
                 [Some(nth), from_end].into_iter().filter_map(|at| earlier.lines.get(at?));
             let task = match twins.find(|twin| earlier.text(twin) == text) {
@@ -43,8 +45,10 @@ impl Snapshot {
                     })?
                     .map(Arc::new),
             };
-            lines.push(Line { span, task });
-        }
+            Ok(Line { span: span.clone(), task })
+        };
+        let new = spans.len().saturating_sub(earlier.lines.len());
+        let lines = map_in_threads(&spans, new / LINES_FOR_A_THREAD, read)?;
         let tasks: Vec<_> = lines.iter().filter_map(|line| line.task.clone()).collect();
         Ok(Self { bytes, backlog: Arc::new(Backlog::new(tasks)), lines })
     }
@@ -58,4 +62,26 @@ impl Snapshot {
     fn text(&self, line: &Line) -> &[u8] {
         &self.bytes[line.span.clone()]
     }
+}
+
+/// Maps `items` in order, on up to `most` threads. An error is that of the first item to fail.
+fn map_in_threads<T: Sync, U: Send>(
+    items: &[T],
+    most: usize,
+    map: impl Fn((usize, &T)) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let size = items.len().div_ceil(if most > 1 { most.min(cores()) } else { 1 }).max(1);
+    let part = |start: usize| -> Result<Vec<U>> {
+        items.iter().enumerate().skip(start).take(size).map(&map).collect()
+    };
+    std::thread::scope(|scope| {
+        let starts = (size..items.len()).step_by(size);
+        let others: Vec<_> = starts.map(|start| scope.spawn(move || part(start))).collect();
+        let mut all = part(0)?;
+        for other in others {
+            all.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(all)
+    })
 }
