@@ -61,6 +61,15 @@ pub fn check_enforceable(config: &Config, name: &str, agent: &AgentConfig) -> Re
     .hint("cap its time instead, with `--max-time` or `budgets.task.max_time`"))
 }
 
+/// Fails if a cap on dollars has no price at all to go by.
+pub fn check_prices(config: &Config) -> Result<()> {
+    let Some(key) = cost_cap(&config.budgets).filter(|_| config.prices.is_empty()) else {
+        return Ok(());
+    };
+    Err(Error::usage(format!("`{key}` can't be enforced: `prices` is empty"))
+        .hint("add your model's, as in `prices: { MODEL: { input: 2, output: 10 } }`"))
+}
+
 /// Fails if a cap on dollars needs the price of `model`, and there is none.
 pub fn check_price(config: &Config, model: &str) -> Result<()> {
     let Some(key) = cost_cap(&config.budgets).filter(|_| config.price_of(model).is_none()) else {

@@ -12,8 +12,8 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::allowance::{Allowance, Overrun};
-pub use self::caps::check_enforceable;
 use self::caps::{Deadline, Scope};
+pub use self::caps::{check_enforceable, check_prices};
 pub use self::clock::Working;
 use crate::config::Config;
 use crate::model::{Error, ErrorKind, Result, Usage};

@@ -1,6 +1,7 @@
 //! The gate on the untouched base, so that nothing is spent on a branch that is broken.
 
 use crate::gate::{Colour, Trial};
+use crate::gateway::Gateway;
 use crate::landing::Target;
 use crate::model::{Error, Result, text};
 use crate::run::Runner;
@@ -9,18 +10,22 @@ use crate::workshop::{Failure, Log};
 const LONGEST_OUTPUT: usize = 6000;
 
 pub fn check_base(runner: &Runner, target: &Target) -> Result<()> {
-    let Some(Failure { summary, output }) = judge(runner, target, false)? else { return Ok(()) };
+    let failure = judge(runner, target, false)?;
+    failure.map_or(Ok(()), |it| Err(red_base(it, &target.branch, &runner.workshop.gateway)))
+}
+
+pub fn red_base(Failure { summary, output }: Failure, branch: &str, gateway: &Gateway) -> Error {
     let output = text::head_and_tail(&output, LONGEST_OUTPUT).into_owned();
-    let (branch, failure) = (&target.branch, Failure { summary, output });
+    let failure = Failure { summary, output };
     let mut error =
         Error::unusable(format!("the gate is red on {branch} before any change: {failure}"))
             .hint("the gate sees only committed files, and the sandbox's own tools");
-    let denied = runner.workshop.gateway.denied();
+    let denied = gateway.denied();
     if !denied.is_empty() {
         let hosts = text::some_of(&denied);
         error = error.hint(format!("if it needs {hosts}, add that to `sandbox.network_allow`"));
     }
-    Err(error.hint("mend it, or pass `--allow-red-base` if the backlog's job is to do so"))
+    error.hint("mend it, or pass `--allow-red-base` if the backlog's job is to do so")
 }
 
 /// What fails on the target's tip, if anything does.

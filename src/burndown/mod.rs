@@ -6,7 +6,7 @@ pub mod hooks;
 pub mod pick;
 mod streak;
 
-pub use self::base::check_base;
+pub use self::base::{check_base, red_base};
 pub use self::dispatch::{next_pick, run};
 use self::pick::Filter;
 use crate::model::{Error, Status, TaskId, Usage};

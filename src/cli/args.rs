@@ -38,6 +38,8 @@ pub enum Command {
     Init,
     /// Make a sample project and burn its backlog down, with no key and no set-up
     Demo(Demo),
+    /// Check the repository, tracker, sandbox, agent, key and gate, and spend no tokens
+    Doctor(Settings),
     /// Take ready tasks by priority, and land each one that passes
     #[command(after_help = "Examples:\n  cloche loop --dry-run\n  cloche loop --continue -j 4")]
     Loop(Loop),

@@ -29,6 +29,18 @@ impl From<Exit> for ExitCode {
     }
 }
 
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Usage => Self::Usage,
+            ErrorKind::Unusable => Self::Unusable,
+            ErrorKind::Refused => Self::NotLanded,
+            ErrorKind::Limit => Self::Limit,
+            ErrorKind::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
 pub fn fail(error: &Error) -> Exit {
     let label = style("error:").red().bold().for_stderr();
     // A workflow's diagnostics come with labels of their own.
@@ -37,13 +49,7 @@ pub fn fail(error: &Error) -> Exit {
     for hint in &error.hints {
         out::progress(&format!("{} {}", style("hint:").cyan().for_stderr(), text::printable(hint)));
     }
-    match error.kind {
-        ErrorKind::Usage => Exit::Usage,
-        ErrorKind::Unusable => Exit::Unusable,
-        ErrorKind::Refused => Exit::NotLanded,
-        ErrorKind::Limit => Exit::Limit,
-        ErrorKind::Interrupted => Exit::Interrupted,
-    }
+    error.kind.into()
 }
 
 pub fn after(summary: &Summary) -> Exit {

@@ -3,6 +3,7 @@
 pub mod agent;
 mod args;
 mod burn;
+mod doctor;
 mod exit;
 mod lines;
 mod out;
@@ -42,6 +43,7 @@ impl Call {
     fn dispatch(&self, command: Command) -> Result<Exit> {
         match command {
             Command::Demo(demo) => return self.demo(demo),
+            Command::Doctor(settings) => return self.doctor(&settings),
             Command::Loop(args) if args.dry_run => self.dry_run(args),
             Command::Loop(args) => return self.run_loop(args),
             Command::Task(Task::Run { id, how }) => return self.run_task(id, how),

@@ -52,6 +52,22 @@ impl AllowList {
         })
     }
 
+    /// The `host:port` of each entry that has no wildcard.
+    pub fn named(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|Rule { hosts, ports }| {
+            let port = match ports {
+                Ports::Any => return None,
+                Ports::Web => 443,
+                Ports::Only(port) => *port,
+            };
+            match hosts {
+                Hosts::Any | Hosts::Under(_) => None,
+                Hosts::Name(name) => Some(format!("{name}:{port}")),
+                Hosts::Address(address) => Some(SocketAddr::new(*address, port).to_string()),
+            }
+        })
+    }
+
     pub fn allows_whole_web(&self) -> bool {
         self.hosts_on(443).any(|hosts| matches!(hosts, Hosts::Any))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Vendor;
 use crate::model::Secrets;
 
 const KNOWN_SECRETS: &[&str] = &[
@@ -33,6 +34,17 @@ impl Environment {
         std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect()
+    }
+
+    /// With a made-up key for every provider, for trying agents out with no real one.
+    #[must_use]
+    pub fn with_stand_in_keys(mut self) -> Self {
+        for vendor in [Vendor::Anthropic, Vendor::OpenAi, Vendor::Mistral] {
+            self.0.extend(
+                vendor.key_variables().iter().map(|it| (it.to_string(), "stand-in".into())),
+            );
+        }
+        self
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

@@ -2,6 +2,7 @@
 
 mod allow;
 mod api;
+mod checkup;
 mod environment;
 mod fault;
 mod fetch;

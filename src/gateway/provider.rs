@@ -1,11 +1,13 @@
 //! A model provider: its address, its key, and the paths on which the key may be used.
 
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
-use hyper::{HeaderMap, Method, Uri};
+use hyper::{HeaderMap, Method, Request, Uri};
 
 use super::Environment;
 use super::api::{Api, Call};
+use super::message::{Body, body};
 use super::upstream::Target;
+use crate::config::{AgentConfig, AgentKind};
 use crate::model::{Error, Result, Secrets};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -20,8 +22,13 @@ pub enum Vendor {
 }
 
 impl Vendor {
+    /// The one whose key the gateway swaps in for `agent`.
+    pub fn of(agent: &AgentConfig) -> Option<Self> {
+        (agent.kind == AgentKind::Claude).then_some(Self::Anthropic)
+    }
+
     /// In order of preference.
-    pub fn key_variables(self) -> &'static [&'static str] {
+    pub(super) fn key_variables(self) -> &'static [&'static str] {
         match self {
             Self::Anthropic => {
                 &["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"]
@@ -120,6 +127,24 @@ impl Provider {
     /// The base address to give an agent whose gateway is on `port`.
     pub fn base_url(&self, port: u16) -> String {
         format!("http://127.0.0.1:{port}{}", self.vendor.base_path())
+    }
+
+    /// The upstream `host:port`.
+    pub fn address(&self) -> String {
+        self.target.to_string()
+    }
+
+    pub(super) fn list_models(&self) -> hyper::http::Result<Request<Body>> {
+        let path = if self.vendor == Vendor::Anthropic { "/v1/models" } else { "/models" };
+        let mut request = Request::get(format!("{}{path}", self.path_prefix))
+            .header(&self.credential.0, &self.credential.1);
+        if self.vendor == Vendor::Anthropic {
+            request = request.header("anthropic-version", "2023-06-01");
+        }
+        if self.variable == "CLAUDE_CODE_OAUTH_TOKEN" {
+            request = request.header("anthropic-beta", "oauth-2025-04-20");
+        }
+        request.body(body(""))
     }
 
     /// What a request asks for and its upstream path, if the key may be used on it.

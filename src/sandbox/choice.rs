@@ -47,6 +47,11 @@ pub async fn connect_with(
     }
 }
 
+/// The name of the container engine that answers.
+pub async fn find_engine() -> Result<&'static str> {
+    Engine::find(&HostEnv::current()).await.map(|engine| engine.name())
+}
+
 async fn best(setting: &Setting<'_>) -> Result<Arc<dyn Sandbox>> {
     let source = Source::of(setting);
     let no_container = match &source {

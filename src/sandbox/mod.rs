@@ -27,8 +27,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-pub use self::choice::{connect, connect_with};
-pub use self::docker::{forget_containers, sweep_containers};
+pub use self::choice::{connect, connect_with, find_engine};
+pub use self::docker::{DOCKERFILE, forget_containers, sweep_containers};
 pub use self::environment::HostEnv;
 pub use self::errand::run_errand;
 pub use self::session::Session;

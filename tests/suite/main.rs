@@ -10,6 +10,7 @@ mod checkout;
 mod config;
 mod crashes;
 mod demo_project;
+mod doctor;
 mod gateway;
 mod gateway_docker;
 mod git_checkout;

@@ -1,6 +1,7 @@
 //! `loop`, `task run` and `task approve`: checking all that can be checked, then running the loop.
 
 mod alone;
+mod doctor;
 mod equipment;
 mod playbook;
 
@@ -11,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::alone::{run_in_place, run_workflow};
+pub use self::doctor::{Check, Health, doctor};
 use self::equipment::Equipment;
 pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
@@ -47,6 +49,7 @@ impl Request {
 }
 
 /// What the caller lends to a loop.
+#[derive(Clone)]
 pub struct Context {
     pub events: Events,
     /// Cancelling it ends the loop gracefully.

@@ -229,6 +229,9 @@ impl Model {
             if !has("x-api-key", &own_key) && !has("authorization", &format!("Bearer {own_key}")) {
                 return respond(&mut stream, &request, &Answer::Fault(Fault::BadKey), &tally);
             }
+            if request.path.ends_with("/models") {
+                return send_json(&mut stream, 200, "", &json!({"data": []}));
+            }
             if request.path.contains("/count_tokens") {
                 return send_json(&mut stream, 200, "", &json!({"input_tokens": 1000}));
             }

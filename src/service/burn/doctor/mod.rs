@@ -1,0 +1,212 @@
+//! `doctor`: all that a loop checks before it starts, going on past what fails.
+
+mod network;
+mod report;
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use self::report::Findings;
+pub use self::report::{Check, Health};
+use super::Context;
+use super::equipment::Equipment;
+use super::playbook::{Playbook, Purpose};
+use crate::budget;
+use crate::burndown::{self, pick};
+use crate::config::{Config, Flag, SandboxKind};
+use crate::gate::{Colour, Gate, Trial};
+use crate::gateway::{Environment, Gateway};
+use crate::git::Repo;
+use crate::model::{Error, ErrorKind, Result, text};
+use crate::sandbox::{self, DOCKERFILE};
+use crate::service::Project;
+use crate::service::project::in_progress;
+use crate::store::Store;
+use crate::workflow::Library;
+use crate::workshop::Log;
+
+const IN_SANDBOX: [&str; 4] = ["sandbox", "image", "agent", "gate"];
+
+/// The only error is an interruption.
+pub fn doctor(folder: &Path, flags: &[Flag], context: &Context) -> Result<Vec<Check>> {
+    let _runtime = context.runtime.enter();
+    let (mut findings, events) = Findings::new(&context.events);
+    let context = &Context { events, ..context.clone() };
+    let repo = Repo::discover(folder);
+    findings.record("repo", repo.as_ref().map_err(Clone::clone).and_then(check_repo));
+    match Project::open(folder, flags) {
+        Ok(project) => examine(&project, context, &mut findings)?,
+        Err(_) if repo.is_err() => findings.skip_the_rest("it needs a repository"),
+        Err(error) => {
+            findings.fail("config", error);
+            findings.skip_the_rest("it needs the config");
+        }
+    }
+    if context.interrupt.is_cancelled() { Err(Error::interrupted()) } else { Ok(findings.finish()) }
+}
+
+fn examine(project: &Project, context: &Context, findings: &mut Findings) -> Result<()> {
+    let config = project.config();
+    findings.secrets = crate::gateway::secrets(&config.sandbox.env);
+    let playbook = read_playbook(project, context, findings);
+    findings.record("tracker", check_tracker(project));
+    let agents: Vec<_> = match &playbook {
+        Some(playbook) => playbook.roles.iter().flat_map(|it| &it.agents).map(|it| &it.1).collect(),
+        None => config.agents.values().collect(),
+    };
+    network::check(config, agents.into_iter(), context, findings)?;
+    if let Err(error) = config.gate() {
+        findings.fail("gate", error);
+    }
+
+    let Some(repo) = project.repo().ok().filter(|it| it.head().is_ok()) else {
+        findings.skip(&IN_SANDBOX, "it needs a repository with a commit");
+        return Ok(());
+    };
+    // Trials use the loop's own workspaces, and end whatever is running in them.
+    let _lock = match repo.lock() {
+        Ok(lock) => lock,
+        Err(error) => {
+            findings.skip(&IN_SANDBOX, &error.message);
+            return Ok(());
+        }
+    };
+    let Some(mut equipment) = connect(project, context, findings) else {
+        findings.skip(&IN_SANDBOX, "it needs a working sandbox");
+        return Ok(());
+    };
+    if let Some(playbook) = &playbook {
+        findings.record("agent", check_agents(project, playbook, &mut equipment, context));
+    }
+    findings.skip(&["agent"], "it needs the config");
+    match config.gate.as_deref() {
+        Some([]) => {
+            findings.note("gate", Health::Warning, "`gate` is empty, so it verifies nothing")
+        }
+        Some(_) => _ = findings.record("gate", check_gate(project, &equipment, context)),
+        None => {}
+    }
+    Ok(())
+}
+
+fn check_repo(repo: &Repo) -> Result<String> {
+    repo.check_usable()?;
+    let head = repo.head()?;
+    if let Some(operation) = repo.operation() {
+        return Err(in_progress(operation));
+    }
+    let branch = repo.current_branch().ok_or_else(|| {
+        Error::unusable("HEAD is detached, so there is no branch to land on")
+            .hint("check one out, or give the loop `--branch NAME`")
+    })?;
+    repo.check_signing(head)?;
+    Ok(format!("{}, on {branch}", repo.work_tree().display()))
+}
+
+/// Makes the `config` check, which leaves a missing gate or agent to that one's own.
+fn read_playbook(
+    project: &Project,
+    context: &Context,
+    findings: &mut Findings,
+) -> Option<Playbook> {
+    let config = Config {
+        gate: Some(project.config().gate.clone().unwrap_or_default()),
+        ..project.config().clone()
+    };
+    let name = &config.workflow;
+    let playbook = Library::load(project.root())
+        .and_then(|library| Playbook::read(&config, library, name, Purpose::Tasks, None));
+    let mut verdict = budget::check_prices(&config);
+    match &playbook {
+        Ok(playbook) => {
+            playbook.program.root.warnings.iter().for_each(|it| context.events.warn(it))
+        }
+        Err(error) if config.agents.is_empty() && error.kind == ErrorKind::Unusable => {
+            findings.fail("agent", error.clone());
+        }
+        Err(error) => verdict = Err(error.clone()),
+    }
+    findings.record("config", verdict.map(|()| format!("valid, with the {name} workflow")));
+    playbook.ok()
+}
+
+fn check_tracker(project: &Project) -> Result<String> {
+    let tracker = project.tracker()?;
+    let backlog = tracker.backlog()?;
+    tracker.check_writable()?;
+    let filter = pick::Filter { actors: project.actors(), ..pick::Filter::default() };
+    let (ready, blocked) = pick::count(&backlog, &filter, &HashSet::new());
+    Ok(format!(
+        "{}: {ready} ready, {blocked} blocked",
+        text::count(backlog.tasks().count(), "task")
+    ))
+}
+
+/// Makes the `sandbox` and `image` checks.
+fn connect(project: &Project, context: &Context, findings: &mut Findings) -> Option<Equipment> {
+    let config = project.config();
+    let has_dockerfile = project.root().join(DOCKERFILE).exists();
+    let image = config.sandbox.image.clone().or_else(|| has_dockerfile.then(|| DOCKERFILE.into()));
+    let wants_container = match config.sandbox.kind {
+        SandboxKind::Auto => image.is_some(),
+        kind => kind == SandboxKind::Docker,
+    };
+    let engine = wants_container.then(|| context.wait(sandbox::find_engine()).ok()).flatten();
+    engine.inspect(|name| findings.note("sandbox", Health::Ok, format!("{name} is running")));
+    let connected = (project.repo().cloned())
+        .and_then(|repo| Equipment::connect(&repo, config, project.cache()?, context));
+    let id = if engine.is_some() { "image" } else { "sandbox" };
+    let equipment = connected.map_err(|error| findings.fail(id, error)).ok()?;
+    match equipment.workshop.sandbox.kind() {
+        SandboxKind::Docker => {
+            findings.note(
+                "image",
+                Health::Ok,
+                format!("{} runs commands", image.unwrap_or_default()),
+            );
+        }
+        SandboxKind::Local => {
+            findings.note("sandbox", Health::Warning, "local, which isolates files only");
+        }
+        kind => findings.note("sandbox", Health::Ok, kind.as_str()),
+    }
+    findings.skip(&["image"], "this sandbox uses the machine's own tools");
+    Some(equipment)
+}
+
+fn check_agents(
+    project: &Project,
+    playbook: &Playbook,
+    equipment: &mut Equipment,
+    context: &Context,
+) -> Result<String> {
+    // A missing key is another check's to report.
+    let environment = Environment::of_process().with_stand_in_keys();
+    let allowed = &project.config().sandbox.network_allow;
+    equipment.workshop.gateway = Gateway::with_environment(allowed, environment)?;
+    equipment.add_venues(playbook, context)?;
+    equipment.cast(playbook, project.root(), context)?;
+    let agents = playbook.roles.iter().flat_map(|role| &role.agents);
+    let names: BTreeSet<_> = agents.map(|(name, it)| format!("`{name}` ({})", it.kind)).collect();
+    Ok(match names.is_empty() {
+        true => "the workflow calls none".to_owned(),
+        false => names.into_iter().collect::<Vec<_>>().join(", "),
+    })
+}
+
+fn check_gate(project: &Project, equipment: &Equipment, context: &Context) -> Result<String> {
+    let (workshop, repo) = (&equipment.workshop, project.repo()?);
+    repo.hide_state()?;
+    let store = Store::open(project.root())?;
+    let (gate, trial) =
+        (Gate::new(workshop, &store)?, Trial { tree: repo.tree_of(repo.head()?)?, checks: &[] });
+    gate.forget(trial)?;
+    context.events.info("running the gate");
+    let mut log = Log::create(&store.base_log(), &workshop.secrets)?;
+    let colour = gate.judge(trial, &mut log, &context.events, &context.interrupt);
+    log.finish()?;
+    match colour? {
+        Colour::Green => Ok("green on HEAD".to_owned()),
+        Colour::Red(failure) => Err(burndown::red_base(failure, "HEAD", &workshop.gateway)),
+    }
+}

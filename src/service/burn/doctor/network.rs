@@ -1,0 +1,77 @@
+//! The `key` and `gateway` checks.
+
+use std::collections::BTreeSet;
+
+use super::report::{Findings, Health};
+use crate::config::{AgentConfig, Config};
+use crate::gateway::{FaultKind, Gateway, Vendor};
+use crate::model::{Result, text};
+use crate::service::burn::Context;
+
+pub fn check<'a>(
+    config: &Config,
+    agents: impl Iterator<Item = &'a AgentConfig>,
+    context: &Context,
+    findings: &mut Findings,
+) -> Result<()> {
+    let gateway = match Gateway::new(&config.sandbox.network_allow) {
+        Ok(gateway) => gateway,
+        Err(error) => {
+            findings.fail("gateway", error);
+            findings.skip(&["key"], "it needs the gateway");
+            return Ok(());
+        }
+    };
+    for vendor in agents.filter_map(Vendor::of).collect::<BTreeSet<_>>() {
+        check_key(&gateway, vendor, context, findings)?;
+    }
+    findings.skip(&["key"], "no agent uses a key through the gateway");
+
+    let tried = context.wait(async { Ok(gateway.try_allowed_hosts(&context.events).await) })?;
+    let detail = match config.sandbox.network_allow.as_slice() {
+        [] => "`sandbox.network_allow` is empty, so it lets no host through".to_owned(),
+        all => format!("allows {}; tried {}", text::some_of(all), text::count(tried, "host")),
+    };
+    findings.note("gateway", Health::Ok, detail);
+    Ok(())
+}
+
+fn check_key(
+    gateway: &Gateway,
+    vendor: Vendor,
+    context: &Context,
+    findings: &mut Findings,
+) -> Result<()> {
+    let provider = match gateway.provider(vendor) {
+        Ok(provider) => provider,
+        Err(error) => {
+            findings.fail("key", error);
+            return Ok(());
+        }
+    };
+    let (variable, address) = (provider.variable(), provider.address());
+    match context.wait(async { Ok(gateway.try_key(&provider).await) })? {
+        Ok(()) => findings.note("key", Health::Ok, format!("{address} accepts {variable}")),
+        Err(fault) if fault.kind == FaultKind::Unreachable => {
+            findings.fail("gateway", fault.to_error(&provider));
+            findings.note(
+                "key",
+                Health::Skipped,
+                format!("{variable} is set, and could not be tried"),
+            );
+        }
+        // A key may be limited to answers, and then is refused the list of models.
+        Err(fault)
+            if matches!(fault.kind, FaultKind::BadKey | FaultKind::NoCredit)
+                && !fault.detail.contains("scope") =>
+        {
+            findings.fail("key", fault.to_error(&provider));
+        }
+        Err(fault) => {
+            let doubt =
+                format!("{variable} is set, but {address} did not confirm it: {}", fault.detail);
+            findings.note("key", Health::Warning, doubt);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! What `doctor` has found.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Serialize;
+
+use crate::model::{Error, ErrorKind, Event, Events, Level, Result, Secrets};
+
+/// In the order in which they are shown.
+const IDS: [&str; 9] =
+    ["repo", "config", "tracker", "sandbox", "image", "agent", "key", "gateway", "gate"];
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ok,
+    /// It has no use here, or it needs something that failed.
+    Skipped,
+    Warning,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub id: &'static str,
+    pub status: Health,
+    /// A line or more for each thing found.
+    pub detail: String,
+    pub hints: Vec<String>,
+    /// Whose problem a failure is.
+    #[serde(skip)]
+    pub fault: Option<ErrorKind>,
+}
+
+pub struct Findings {
+    checks: Vec<Check>,
+    /// Those that have come since the last finding, which are part of the next.
+    warnings: Arc<Mutex<Vec<String>>>,
+    pub secrets: Secrets,
+}
+
+impl Findings {
+    /// Also gives the events for checks to use, which pass all but warnings on to `progress`.
+    pub fn new(progress: &Events) -> (Self, Events) {
+        let warnings = Arc::<Mutex<Vec<_>>>::default();
+        let (kept, progress) = (warnings.clone(), progress.clone());
+        let events = Events::new(move |record| match record.event {
+            Event::Log { level: Level::Warning, message } => {
+                kept.lock().unwrap_or_else(PoisonError::into_inner).push(message);
+            }
+            _ => progress.forward(record),
+        });
+        (Self { checks: Vec::new(), warnings, secrets: Secrets::new([]) }, events)
+    }
+
+    pub fn note(&mut self, id: &'static str, status: Health, detail: impl Into<String>) {
+        self.add(Check { id, status, detail: detail.into(), hints: Vec::new(), fault: None });
+    }
+
+    pub fn fail(&mut self, id: &'static str, Error { kind, message, hints, .. }: Error) {
+        self.add(Check { id, status: Health::Failed, detail: message, hints, fault: Some(kind) });
+    }
+
+    /// Whether it passed.
+    pub fn record(&mut self, id: &'static str, result: Result<String>) -> bool {
+        let has_passed = result.is_ok();
+        match result {
+            Ok(detail) => self.note(id, Health::Ok, detail),
+            Err(error) => self.fail(id, error),
+        }
+        has_passed
+    }
+
+    /// Skips each of these checks that has no finding yet.
+    pub fn skip(&mut self, ids: &[&'static str], why: &str) {
+        for id in ids {
+            if !self.checks.iter().any(|it| it.id == *id) {
+                self.note(id, Health::Skipped, why);
+            }
+        }
+    }
+
+    pub fn skip_the_rest(&mut self, why: &str) {
+        self.skip(&IDS, why);
+    }
+
+    /// Each check once, in order.
+    pub fn finish(mut self) -> Vec<Check> {
+        self.checks.sort_by_key(|check| IDS.iter().position(|id| *id == check.id));
+        self.checks.dedup_by(|later, first| {
+            let is_same = later.id == first.id;
+            if is_same {
+                (first.status, first.fault) =
+                    (first.status.max(later.status), first.fault.or(later.fault));
+                first.detail += &format!("\n{}", later.detail);
+                first.hints.append(&mut later.hints);
+            }
+            is_same
+        });
+        for check in &mut self.checks {
+            check.detail = self.secrets.redact(&check.detail).into_owned();
+        }
+        self.checks
+    }
+
+    fn add(&mut self, mut check: Check) {
+        for warning in self.warnings.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            check.status = check.status.max(Health::Warning);
+            check.detail += &format!("\n{warning}");
+        }
+        self.checks.push(check);
+    }
+}
