@@ -3,7 +3,7 @@
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 
 use crate::config::{AgentConfig, Budgets, Caps, Config, Price, REPO_CONFIG};
-use crate::gateway::Served;
+use crate::gateway::{Served, Vendor};
 use crate::model::{Error, ErrorKind, Result, Usage, dollars};
 
 /// What a cache write that is kept for an hour costs, in input tokens.
@@ -54,11 +54,17 @@ pub fn check_enforceable(config: &Config, name: &str, agent: &AgentConfig) -> Re
     let budgets = &config.budgets;
     let cap =
         cost_cap(budgets).or_else(|| key_of(budgets, "max_tokens", |it| it.max_tokens.is_some()));
-    let Some(key) = cap.filter(|_| !agent.is_metered()) else { return Ok(()) };
-    Err(Error::usage(format!(
-        "`{key}` can't be enforced: agent `{name}` does not reach its model through the gateway"
-    ))
-    .hint("cap its time instead, with `--max-time` or `budgets.task.max_time`"))
+    let Some(key) = cap else { return Ok(()) };
+    let mut model_keys = Vendor::ALL.iter().flat_map(|it| it.key_variables());
+    let why = match model_keys.find(|it| config.sandbox.env.iter().any(|name| name == *it)) {
+        _ if Vendor::of(agent).is_none() => {
+            format!("agent `{name}` does not reach its model through the gateway")
+        }
+        Some(variable) => format!("`sandbox.env` gives {variable} to every command"),
+        None => return Ok(()),
+    };
+    Err(Error::usage(format!("`{key}` can't be enforced: {why}"))
+        .hint("cap the time instead, with `--max-time` or `budgets.task.max_time`"))
 }
 
 /// Fails if a cap on dollars has no price at all to go by.

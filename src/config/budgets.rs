@@ -7,7 +7,7 @@ use jiff::civil::Time;
 use serde_json::json;
 
 use super::read::{self, expected, quoted, scalar, suggestion};
-use super::schema::{AgentConfig, AgentKind, Config};
+use super::schema::Config;
 use super::show::Show;
 use super::yaml::{Node, Value};
 
@@ -37,13 +37,6 @@ pub struct Price {
 
 /// By a model's name, or by the start of one and `*`.
 pub type Prices = BTreeMap<String, Price>;
-
-impl AgentConfig {
-    /// Whether all that it asks of a model goes through the gateway.
-    pub fn is_metered(&self) -> bool {
-        self.kind != AgentKind::Command
-    }
-}
 
 impl Config {
     /// The model's own entry, or else the longest pattern that fits.

@@ -39,7 +39,7 @@ impl Environment {
     /// With a made-up key for every provider, for trying agents out with no real one.
     #[must_use]
     pub fn with_stand_in_keys(mut self) -> Self {
-        for vendor in [Vendor::Anthropic, Vendor::OpenAi, Vendor::Mistral] {
+        for vendor in Vendor::ALL {
             self.0.extend(
                 vendor.key_variables().iter().map(|it| (it.to_string(), "stand-in".into())),
             );

@@ -120,9 +120,8 @@ impl ModelRoute {
         let Admitted { request, call, model, asks_for_stream } = admitted;
         let (dialer, target) = (&gateway.0.dialer, &self.provider.target);
         // Agents do without a token count, so its fate says nothing of the turn.
-        let watch = (call != Call::Count).then(|| self.watch.clone());
+        let watch = (call != Call::Count).then(|| self.watch.asked());
         let fail = |fault| watch.as_ref().map(|watch| watch.ended(Err(fault)));
-        watch.as_ref().inspect(|watch| watch.asked());
         let sending = async { dialer.send(target, &dialer.way_to(target).await?, request).await };
         let (mut head, answer) = match sending.await {
             Ok(response) => response.into_parts(),

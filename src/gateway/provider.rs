@@ -22,13 +22,15 @@ pub enum Vendor {
 }
 
 impl Vendor {
+    pub const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Mistral];
+
     /// The one whose key the gateway swaps in for `agent`.
     pub fn of(agent: &AgentConfig) -> Option<Self> {
         (agent.kind == AgentKind::Claude).then_some(Self::Anthropic)
     }
 
     /// In order of preference.
-    pub(super) fn key_variables(self) -> &'static [&'static str] {
+    pub fn key_variables(self) -> &'static [&'static str] {
         match self {
             Self::Anthropic => {
                 &["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"]

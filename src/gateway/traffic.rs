@@ -13,7 +13,9 @@ use super::{Fault, FaultKind, Meter, lock};
 use crate::model::Secrets;
 
 /// Agents retry for minutes, some for ever. After this many, the waiting is cloche's to do.
-const MOST_FAULTS_IN_A_ROW: u32 = 3;
+const MOST_FAULTS_AT_FIRST: u32 = 3;
+/// Once the model has answered, ending the turn loses a conversation that was paid for.
+const MOST_FAULTS_LATER: u32 = 8;
 
 /// How the provider has treated one turn so far.
 #[derive(Clone, Debug, Default)]
@@ -35,19 +37,24 @@ pub struct Watch {
     traffic: Arc<Mutex<Traffic>>,
     give_up: CancellationToken,
     secrets: Secrets,
+    /// How many faults in a row came before this request. Those sent together count as one.
+    round: u32,
 }
 
 impl Watch {
     pub fn new(give_up: CancellationToken, secrets: Secrets) -> Self {
-        Self { traffic: Arc::default(), give_up, secrets }
+        Self { traffic: Arc::default(), give_up, secrets, round: 0 }
     }
 
     pub fn traffic(&self) -> Traffic {
         lock(&self.traffic).clone()
     }
 
-    pub fn asked(&self) {
-        lock(&self.traffic).waiting = true;
+    /// The watch on a request that goes out now.
+    pub fn asked(&self) -> Self {
+        let mut traffic = lock(&self.traffic);
+        traffic.waiting = true;
+        Self { round: traffic.faults_in_a_row, ..self.clone() }
     }
 
     pub fn ended(&self, verdict: Verdict) {
@@ -61,8 +68,10 @@ impl Watch {
             return;
         };
         traffic.waiting = false;
-        traffic.faults_in_a_row += u32::from(kind.outage().is_some());
-        traffic.gave_up = kind.is_lasting() || traffic.faults_in_a_row >= MOST_FAULTS_IN_A_ROW;
+        traffic.faults_in_a_row +=
+            u32::from(kind.outage().is_some() && self.round == traffic.faults_in_a_row);
+        let most = if traffic.answers == 0 { MOST_FAULTS_AT_FIRST } else { MOST_FAULTS_LATER };
+        traffic.gave_up = kind.is_lasting() || traffic.faults_in_a_row >= most;
         traffic.fault = Some(Fault { kind, detail: self.secrets.redact(&detail).into_owned() });
         if traffic.gave_up {
             self.give_up.cancel();

@@ -181,6 +181,9 @@ fn a_cap_that_the_gateway_could_not_enforce_is_refused() {
     let world = world.config(json!({"budgets": {"task": {"max_tokens": "1m"}}}));
     world.cloche("task run a").exits(2).says("agent `main` does not reach its model through");
     assert!(world.calls().is_empty());
+    let leaky =
+        json!({"agents": {"main": {"type": "claude"}}, "sandbox": {"env": ["OPENAI_API_KEY"]}});
+    world.config(leaky).cloche("loop").exits(2).says("gives OPENAI_API_KEY to every command");
 }
 
 #[test]

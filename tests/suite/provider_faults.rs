@@ -108,15 +108,15 @@ fn a_provider_that_refuses_connections_gives_exit_3(agent: Agent) {
 }
 
 fn a_spell_of_faults_is_waited_out_within_the_step(agent: Agent) {
-    let spell = [Fault::RateLimit(1), Fault::Cut, Fault::Overloaded];
-    let faults = Mutex::new(spell.into_iter());
+    // cloche waits out the first three. The agent itself gets over those that follow an answer.
+    let spell = [Fault::RateLimit(1), Fault::Cut, Fault::Overloaded].map(Some);
+    let faults = Mutex::new([&spell[..], &[None], &spell[..2]].concat().into_iter());
     let model = Model::start(move |asked| {
-        let has_worked = !asked.tool_results().is_empty();
-        let fault = has_worked.then(|| faults.lock().unwrap().next()).flatten();
-        fault.map_or_else(|| work(asked), Answer::Fault)
+        faults.lock().unwrap().next().flatten().map_or_else(|| work(asked), Answer::Fault)
     });
     let world = world(&agent, &model, json!({"max_iterations": 1}));
-    let ran = world.cloche("task run a --json").exits(0).says("trying again at");
+    let ran = world.cloche("task run a --json").exits(0);
+    assert_eq!(ran.stdout.matches("trying again at").count(), 1, "{ran}");
     assert_eq!(ran.steps(), "do:success check:pass");
     let usage = &ran.events("loop_finished")[0]["usage"];
     assert_eq!(
