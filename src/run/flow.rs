@@ -19,6 +19,10 @@ pub struct Flow {
     frames: Vec<Frame>,
     max_iterations: u32,
     completed: u32,
+    /// The last result of each step, as `WORKFLOW:STEP:result`.
+    results: BTreeMap<String, String>,
+    /// By the number of a step that called a workflow: that workflow's last step, and its output.
+    returned: BTreeMap<u32, (String, Spot)>,
 }
 
 /// One call of a workflow.
@@ -85,6 +89,8 @@ impl Flow {
             frames: vec![Frame::new(0, root, max_iterations, None)],
             max_iterations,
             completed: 0,
+            results: BTreeMap::new(),
+            returned: BTreeMap::new(),
         }
     }
 
@@ -121,7 +127,9 @@ impl Flow {
                 }
                 Next::End(end) => {
                     let Some(caller) = frame.caller.clone() else { return Ok(Cue::End(end)) };
-                    self.frames.remove(at);
+                    let outputs = self.frames.remove(at).outputs.into_iter();
+                    self.returned
+                        .extend(outputs.max_by_key(|(_, it)| it.number).map(|it| (id, it)));
                     self.frame_mut(caller.frame).into_iter().for_each(|it| it.open += 1);
                     return Ok(Cue::Return(caller, id, end));
                 }
@@ -176,6 +184,8 @@ impl Flow {
         spot: Option<Spot>,
     ) {
         self.completed += 1;
+        let key = format!("{}:{}:result", at.workflow, at.launch.step);
+        self.results.insert(key, result.to_owned());
         let Some(frame) = self.frame_mut(at.frame) else { return };
         frame.open -= 1;
         let Some(spot) = spot else { return frame.engine.skip(workflow, at.launch.id, result) };
@@ -216,6 +226,17 @@ impl Flow {
     /// The last output of the step `name` of the same workflow.
     pub fn output(&self, at: &Position, name: &str) -> Option<Spot> {
         self.chain(at.frame).next()?.outputs.get(name).copied()
+    }
+
+    /// The step that printed what counts as the output of `step`: for a call, its callee's last.
+    pub fn printer<'a>(&'a self, step: &'a str, spot: Spot) -> (&'a str, Spot) {
+        let inner = self.returned.get(&spot.number);
+        inner.map_or((step, spot), |(step, spot)| self.printer(step, *spot))
+    }
+
+    /// `key` is `WORKFLOW:STEP:result`.
+    pub fn result(&self, key: &str) -> Option<String> {
+        self.results.get(key).cloned()
     }
 
     pub fn max_iterations(&self, at: &Position) -> u32 {

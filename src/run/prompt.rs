@@ -104,13 +104,17 @@ impl Run<'_> {
             "max_iterations" => flow.max_iterations(at).to_string(),
             "workflow" => at.workflow.clone(),
             "prev_step" => flow.previous(at).map(|(step, _)| step.to_owned()).unwrap_or_default(),
+            "prev_step_exit" => {
+                let key = |(step, _)| format!("{}:{step}:result", at.workflow);
+                flow.previous(at).and_then(|it| flow.result(&key(it))).unwrap_or_default()
+            }
             "run_id" | "attempt_id" => self.id.to_string(),
             "step_name" => launch.step.clone(),
             "prev_output" => self.previous_output(turn),
             "plan" | "summary" | "notes" | "verdict" | "last_failure" => {
                 checkpoint.session.text(name)
             }
-            _ => return Ok(checkpoint.session.get(name)),
+            _ => return Ok(flow.result(name).or_else(|| checkpoint.session.get(name))),
         }))
     }
 
@@ -125,7 +129,8 @@ impl Run<'_> {
 
     /// What a step printed, raw but for its result markers. Empty if it has not run.
     fn output(&self, step: &str, spot: Option<Spot>) -> String {
-        let Some(Spot { number, offset }) = spot else { return String::new() };
+        let Some(spot) = spot else { return String::new() };
+        let (step, Spot { number, offset }) = self.checkpoint.flow.printer(step, spot);
         let log = self.folder.join(StepRecord::file_stem(number, step) + ".log");
         let bytes = std::fs::read(log).unwrap_or_default();
         let printed = String::from_utf8_lossy(bytes.get(offset..).unwrap_or_default());

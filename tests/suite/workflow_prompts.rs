@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::world::World;
-use crate::workflow_runs::{fails, lands, with_items};
+use crate::workflow_runs::{fails, lands, with_file, with_items};
 
 const KEEP_PROMPT: &str = "cat > prompt.txt";
 
@@ -69,6 +69,25 @@ fn previous_output_is_that_of_the_step_which_led_here_or_the_one_named() {
     let world = world.agent("head -1 >> told");
     lands(&world);
     assert_eq!([world.read("copied"), world.read("told")], ["1\n", "copy 2\n1\n"]);
+}
+
+#[test]
+fn a_sub_workflow_hands_back_its_last_output_and_its_results() {
+    let world = with_file(
+        r#"workflow w {
+             step call { workflow_name = "middle" }
+             step ask { prompt = "{{ $prev_step_exit }} {{ $inner:test:result }} {{ $prev_output }}" }
+             call:fail -> ask  ask:success -> done
+           }
+           workflow middle { step call { workflow_name = "inner" }  call:success -> done }
+           workflow inner {
+             step build { run = "echo built" }  step test { run = "echo 3 red; echo CLOCHE_RESULT:red" }
+             build:success -> test  test:red -> abort  test:success -> done
+           }"#,
+    );
+    let world = world.agent("head -1 > told");
+    lands(&world);
+    assert_eq!(world.read("told"), "fail red 3 red\n");
 }
 
 #[test]
