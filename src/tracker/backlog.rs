@@ -19,7 +19,7 @@ pub struct Backlog {
     tasks: Vec<Arc<Task>>,
     /// In the order of `tasks`.
     links: Vec<Links>,
-    positions: HashMap<ById, usize>,
+    positions: HashMap<ById, usize, foldhash::fast::RandomState>,
 }
 
 /// What the edges say about one task. Numbers that name tasks are positions.
@@ -55,7 +55,8 @@ impl Backlog {
     pub fn new(all: impl IntoIterator<Item = Arc<Task>>) -> Self {
         let all = all.into_iter();
         let mut tasks = Vec::with_capacity(all.size_hint().0);
-        let mut positions = HashMap::with_capacity(all.size_hint().0);
+        let mut positions =
+            HashMap::with_capacity_and_hasher(all.size_hint().0, Default::default());
         for task in all {
             match positions.entry(ById(task.clone())) {
                 Entry::Occupied(seen) => tasks[*seen.get()] = task,

@@ -284,3 +284,20 @@ fn line_endings_follow_the_users_settings() {
     crate::git_checkout::land(&project, tree).unwrap();
     assert_eq!(project.sh("cat text; git status --porcelain"), "1\r\n2\r\n");
 }
+
+#[test]
+fn a_workspace_of_many_folders_is_read_and_restored_like_a_small_one() {
+    let project = Project::new("for n in $(seq 40); do mkdir -p d$n/in; echo $n > d$n/in/f; done");
+    let mut workspace = project.workspace("work", &[]);
+    workspace.restore(project.tree()).unwrap();
+    project.agent(
+        "mv d1 ../outside; ln -s ../outside d1; echo x > d2/in/f; touch d3/in/new; chmod 0 d4",
+    );
+    assert_eq!(project.difference(take(&mut workspace)), "A d1, D d1/in/f, M d2/in/f, A d3/in/new");
+    workspace.restore(project.tree()).unwrap();
+    assert_eq!(take(&mut workspace), project.tree());
+    assert_eq!(
+        project.agent("cat ../outside/in/f d1/in/f; find . -type f | wc -l | tr -d ' '"),
+        "1\n1\n40\n"
+    );
+}

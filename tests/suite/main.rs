@@ -22,6 +22,7 @@ mod hooks;
 mod housekeeping;
 mod init;
 mod landing_queue;
+mod layout;
 mod parallel;
 mod pick;
 mod provider_faults;

@@ -1,6 +1,7 @@
 //! A folder of plain files that a sandbox works in. The host never trusts anything in it.
 
 mod ignores;
+mod listings;
 mod restore;
 mod scan;
 mod stat_cache;

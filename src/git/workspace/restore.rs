@@ -1,13 +1,13 @@
 //! Moving a workspace to a tree by difference.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use git2::{Repository, Tree};
 
+use super::listings::{Listing, Listings};
 use super::stat_cache::StatCache;
 use super::{Place, Source, is_forbidden, submodule};
 use crate::git::files::{self, At, as_path};
@@ -18,12 +18,14 @@ use crate::model::Result;
 pub(super) struct Restore<'a> {
     place: &'a Place,
     cache: &'a mut StatCache,
+    listings: Listings,
     met: Vec<Vec<u8>>,
 }
 
 impl<'a> Restore<'a> {
     pub(super) fn new(place: &'a Place, cache: &'a mut StatCache) -> Self {
-        Self { place, cache, met: Vec::new() }
+        let listings = Listings::read(&place.root, cache.folders());
+        Self { place, cache, listings, met: Vec::new() }
     }
 
     pub(super) fn run(mut self, git: &Repository, tree: &Tree) -> Result<()> {
@@ -45,11 +47,11 @@ impl<'a> Restore<'a> {
         kept: bool,
     ) -> Result<()> {
         let folder = self.on_disk(at);
-        let mut present = HashMap::new();
+        let mut present = Listing::default();
         match found {
             Some(found) if found.is_dir() => {
                 files::open_up(&folder, &found)?;
-                present.extend(files::list(&folder)?);
+                present = self.listings.take(at, &folder)?;
             }
             _ => {
                 files::remove(&folder)?;

@@ -1,12 +1,12 @@
 //! Finding how a workspace differs from a tree.
 
-use std::collections::HashMap;
 use std::fs::Metadata;
 use std::path::Path;
 
 use git2::{Repository, Tree};
 
 use super::ignores::Ignores;
+use super::listings::{Listing, Listings};
 use super::stat_cache::StatCache;
 use super::{Place, Source, is_forbidden, is_gitmodules, submodule};
 use crate::git::files::{self, as_path};
@@ -43,6 +43,7 @@ pub(super) struct Scan<'a> {
     place: &'a Place,
     cache: &'a mut StatCache,
     ignores: &'a mut Ignores,
+    listings: Listings,
     met: Vec<Vec<u8>>,
     scanned: Scanned,
 }
@@ -54,7 +55,8 @@ impl<'a> Scan<'a> {
         ignores: &'a mut Ignores,
     ) -> Self {
         ignores.start_scan();
-        Self { place, cache, ignores, met: Vec::new(), scanned: Scanned::default() }
+        let listings = Listings::read(&place.root, cache.folders());
+        Self { place, cache, listings, ignores, met: Vec::new(), scanned: Scanned::default() }
     }
 
     pub(super) fn run(mut self, git: &Repository, tree: &Tree) -> Result<Result<Scanned, String>> {
@@ -78,11 +80,11 @@ impl<'a> Scan<'a> {
             let top = String::from_utf8_lossy(ancestors(at).next().unwrap_or(at));
             return Err(Stop::Refused(format!("`{top}` is nested too deeply: {ADVICE}")));
         }
-        let mut present = HashMap::new();
+        let mut present = Listing::default();
         if let Some(found) = found {
             let folder = self.place.root.join(as_path(at));
             files::open_up(&folder, &found)?;
-            present.extend(files::list(&folder)?);
+            present = self.listings.take(at, &folder)?;
         }
         for entry in tree.into_iter().flatten().filter(|entry| !is_forbidden(entry.name_bytes())) {
             let found = present.remove(entry.name_bytes());

@@ -10,6 +10,7 @@ use git2::{Index, IndexEntry, IndexEntryFlag, IndexTime, ObjectType, Oid};
 
 use crate::git::Entry;
 use crate::git::files::{self, At, as_path};
+use crate::git::tree::ancestors;
 use crate::model::Result;
 
 pub(super) struct StatCache {
@@ -22,6 +23,9 @@ pub(super) struct StatCache {
     /// could change again and keep its times, so only older entries are trusted.
     stamp: SystemTime,
     clock: File,
+    folders: HashSet<Vec<u8>>,
+    /// How many files the index had when `folders` was made.
+    counted: usize,
 }
 
 // SAFETY: these indexes belong to no repository and share nothing, and libgit2 lets an object move
@@ -72,6 +76,8 @@ impl StatCache {
             folder: folder.to_owned(),
             index,
             nested: Index::new()?,
+            folders: HashSet::new(),
+            counted: 0,
             stamp: saved.unwrap_or(SystemTime::UNIX_EPOCH),
             clock: File::create(&clock).at("create", &clock)?,
         })
@@ -130,6 +136,24 @@ impl StatCache {
             entry.flags |= IndexEntryFlag::VALID.bits();
             let _ = self.index.add(&entry);
         }
+    }
+
+    /// The folders of the tracked files, which the next walk is all but sure to enter.
+    pub(super) fn folders(&mut self) -> &HashSet<Vec<u8>> {
+        // It is only a forecast, so it is made again only when the number of files has moved far.
+        if self.index.len().abs_diff(self.counted) > self.counted / 8 {
+            self.counted = self.index.len();
+            self.folders.clear();
+            let mut last = Vec::new();
+            for path in self.index.iter().map(|it| it.path) {
+                let folder = ancestors(&path).last().unwrap_or_default();
+                if folder != last {
+                    last = folder.to_vec();
+                    self.folders.extend(ancestors(&path).map(<[u8]>::to_vec));
+                }
+            }
+        }
+        &self.folders
     }
 
     /// Whether `path`, or something below it, was a tracked file.

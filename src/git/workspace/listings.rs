@@ -1,0 +1,70 @@
+//! Listing a large workspace's folders ahead of a walk, on several cores.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use crate::git::files::{self, as_path};
+use crate::git::tree::join;
+use crate::model::Result;
+
+const MOST_THREADS: usize = 8;
+/// A level with fewer folders than this is listed sooner than a thread starts.
+const FOLDERS_FOR_A_THREAD: usize = 8;
+
+pub(super) type Listing = HashMap<Vec<u8>, Metadata, foldhash::fast::RandomState>;
+
+#[derive(Default)]
+pub(super) struct Listings(HashMap<Vec<u8>, Listing>);
+
+impl Listings {
+    /// Lists those of `folders` that can be reached from `root` with no symlink on the way.
+    pub(super) fn read(root: &Path, folders: &HashSet<Vec<u8>>) -> Self {
+        let (mut listings, mut level) = (HashMap::new(), Vec::new());
+        let is_folder = || files::look(root).ok().flatten().is_some_and(|it| it.is_dir());
+        level.extend((!folders.is_empty() && is_folder()).then(Vec::new));
+        while !level.is_empty() {
+            let listed = list_all(root, &std::mem::take(&mut level));
+            for (at, listing) in listed {
+                let inner = listing.iter().filter(|(_, found)| found.is_dir());
+                level.extend(
+                    inner.map(|(name, _)| join(&at, name)).filter(|it| folders.contains(it)),
+                );
+                listings.insert(at, listing);
+            }
+        }
+        Self(listings)
+    }
+
+    /// The entries of the folder `at`, which is `folder` on disk.
+    pub(super) fn take(&mut self, at: &[u8], folder: &Path) -> Result<Listing> {
+        self.0.remove(at).map_or_else(|| list(folder), Ok)
+    }
+}
+
+fn list(folder: &Path) -> Result<Listing> {
+    Ok(files::list(folder)?.into_iter().collect())
+}
+
+/// A folder that can't be listed is left to the walk, which opens it up or says why not.
+fn list_all(root: &Path, folders: &[Vec<u8>]) -> Vec<(Vec<u8>, Listing)> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mine = std::iter::from_fn(|| folders.get(next.fetch_add(1, Ordering::Relaxed)));
+        let listed = mine.filter_map(|at| Some((at.clone(), list(&root.join(as_path(at))).ok()?)));
+        listed.collect::<Vec<_>>()
+    };
+    let threads = match (folders.len() / FOLDERS_FOR_A_THREAD).min(MOST_THREADS) {
+        0 | 1 => 1,
+        wanted => wanted.min(thread::available_parallelism().map_or(1, usize::from)),
+    };
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+        work()
+            .into_iter()
+            .chain(others.into_iter().filter_map(|it| it.join().ok()).flatten())
+            .collect()
+    })
+}
