@@ -1,71 +1,79 @@
-//! The `command` agent: any program that reads a prompt and edits files.
-
-use std::path::Path;
+//! The `command` agent: any program that reads a prompt and edits files. `claw` is a preset of it.
 
 use async_trait::async_trait;
 
-use super::probe::{Probe, install_hint};
-use super::{Agent, Context, Reply, Turn, script};
-use crate::config::AgentConfig;
-use crate::gateway::Gateway;
-use crate::model::{Error, Result};
+use super::driver::{Adapter, Call};
+use super::ending::{End, Ending};
+use super::narrator::Narrator;
+use super::probe::Probe;
+use super::program::{strings, variables};
+use super::{Context, access};
+use crate::config::{AgentConfig, AgentKind, Permissions};
+use crate::model::Result;
 use crate::sandbox::{Command, Mount, Session};
+
+/// claw keeps its state in the workspace, where it would become part of the change.
+const TIDY_AFTER_CLAW: &str =
+    "rm -rf .claw/sessions .claw/worker-state.json && { rmdir .claw 2>/dev/null || :; }";
 
 pub struct CommandAgent {
     argv: Vec<String>,
     model: Option<String>,
-    gateway: Gateway,
+    is_claw: bool,
 }
 
 impl CommandAgent {
     pub async fn connect(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
-        let Some(program) = config.cmd.first() else {
-            return Err(Error::usage("a command agent needs `cmd`")
-                .hint(format!("set `agents.{name}.cmd`, as in `[sh, agent.sh]`")));
-        };
-        let argv = [config.cmd.as_slice(), &config.extra_args].concat();
-        let script = script::named_by(&argv, context.repo_root);
-        if let Some(script) =
-            script.filter(|it| context.needs_commits && Path::new(it).is_relative())
-        {
-            script::check_committed(script, script == program, context)?;
-        }
+        let is_claw = config.kind == AgentKind::Claw;
+        let cmd = if is_claw { config.cmd_or(&["claw"]) } else { config.cmd.clone() };
+        let argv = [cmd.as_slice(), &config.extra_args].concat();
+        Probe::checking(name, &argv, context).await?;
+        Ok(Self { argv, model: config.model.clone(), is_claw })
+    }
 
-        let mut probe = Probe::start(context, &[]).await?;
-        let is_in_workspace = program.contains('/') && Path::new(program).is_relative();
-        if !is_in_workspace && !probe.has_program(program).await? {
-            return Err(Error::unusable(format!("the sandbox has no program `{program}`"))
-                .hint(format!("{}, or correct `agents.{name}.cmd`", install_hint(context, "it"))));
-        }
-        if let Some(script) = script.filter(|it| Path::new(it).is_absolute() && it != program)
-            && !probe.has_file(script).await?
-        {
-            return Err(Error::unusable(format!("the sandbox has no file `{script}`")).hint(
-                "commit the script, and name it by its path from the repository's root in `cmd`",
-            ));
-        }
-        Ok(Self { argv, model: config.model.clone(), gateway: context.gateway.clone() })
+    fn claw_flags(&self, permissions: Permissions) -> Vec<String> {
+        let mode = match permissions {
+            Permissions::ReadOnly => "read-only",
+            Permissions::Approve => "workspace-write",
+            Permissions::Unrestricted => "danger-full-access",
+        };
+        let model = self.model.iter().flat_map(|model| ["--model", model]);
+        strings(model.chain(["--permission-mode", mode, "prompt", "--output-format", "json"]))
     }
 }
 
 #[async_trait]
-impl Agent for CommandAgent {
-    fn mounts(&self) -> Vec<Mount> {
-        Vec::new()
+impl Adapter for CommandAgent {
+    fn title(&self) -> &str {
+        if self.is_claw { "claw" } else { "the agent" }
     }
 
-    async fn run(&self, session: &mut Session, turn: Turn<'_>) -> Result<Reply> {
-        let mut env = turn.env;
-        env.extend(self.model.clone().map(|model| ("CLOCHE_MODEL".to_owned(), model)));
-        let command = Command {
-            argv: self.argv.clone(),
-            env,
-            stdin: turn.prompt.into(),
-            limits: turn.limits,
-            egress: Some(self.gateway.open(turn.events)),
-        };
-        let exit = session.exec(command, turn.log).await?;
-        let failure = (!exit.success()).then(|| format!("the agent {exit}"));
-        Ok(Reply { exit, failure, output: None })
+    fn mount(&self) -> Option<Mount> {
+        None
+    }
+
+    fn needs_reminding(&self) -> bool {
+        false
+    }
+
+    async fn call(
+        &self,
+        session: &mut Session,
+        call: Call<'_>,
+        mut narrator: Narrator<'_>,
+    ) -> Result<Ending> {
+        let permissions = call.referee.permissions;
+        let mut command =
+            Command { argv: self.argv.clone(), stdin: call.prompt.into(), ..call.command };
+        command.env.extend(variables([("CLOCHE_PERMISSIONS", permissions.as_str())]));
+        command.env.extend(variables(self.model.as_deref().map(|model| ("CLOCHE_MODEL", model))));
+        if self.is_claw {
+            command.argv.extend(self.claw_flags(permissions));
+        }
+        let exit = session.exec(command, &mut narrator).await?;
+        if self.is_claw {
+            access::chore(session, Command::shell(TIDY_AFTER_CLAW), "remove claw's state").await?;
+        }
+        Ok(Ending { exit, end: End::Finished, conversation: None, output: None })
     }
 }

@@ -1,10 +1,23 @@
-//! Agent adapters.
+//! Agents: the programs that a workflow's prompts go to.
+//!
+//! An adapter knows how to call one kind of program once. The driver adds what all of them need:
+//! the way to the model, resuming, and a checked output.
 
+mod access;
+mod acp;
 mod claude;
+mod codex;
 mod command;
+mod driver;
+mod ending;
+mod fallback;
+mod json_lines;
 mod lines;
 mod narrator;
+mod output;
 mod probe;
+mod program;
+mod referee;
 pub mod rules;
 mod script;
 pub mod skills;
@@ -15,9 +28,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
-use self::claude::Claude;
-use self::command::CommandAgent;
-use crate::config::{AgentConfig, AgentKind};
+use self::driver::Driver;
+pub use self::fallback::in_order;
+pub use self::referee::Person;
+use crate::config::{AgentConfig, Permissions};
 use crate::gateway::{Gateway, Meter};
 use crate::model::{Events, Result, Secrets};
 use crate::sandbox::{Exit, Limits, Mount, Output, Sandbox, Session, Spec};
@@ -32,6 +46,8 @@ pub struct Context<'a> {
     /// Workspaces are made from commits, so a script that is not committed won't be there.
     pub needs_commits: bool,
     pub secrets: &'a Secrets,
+    /// `None` when nobody is there to ask.
+    pub person: Option<Arc<dyn Person>>,
     pub events: &'a Events,
 }
 
@@ -41,15 +57,10 @@ pub async fn connect(
     config: &AgentConfig,
     context: &Context<'_>,
 ) -> Result<Arc<dyn Agent>> {
-    let agent: Result<Arc<dyn Agent>> = match config.kind {
-        AgentKind::Claude => {
-            Claude::connect(name, config, context).await.map(|it| Arc::new(it) as _)
-        }
-        AgentKind::Command => {
-            CommandAgent::connect(name, config, context).await.map(|it| Arc::new(it) as _)
-        }
-    };
-    agent.map_err(|error| error.context(format!("agent `{name}`")))
+    match Driver::connect(name, config, context).await {
+        Ok(driver) => Ok(Arc::new(driver)),
+        Err(error) => Err(error.context(format!("agent `{name}`"))),
+    }
 }
 
 #[async_trait]
@@ -68,18 +79,43 @@ pub struct Turn<'a> {
     pub env: Vec<(String, String)>,
     /// The JSON Schema of the object that the step may write.
     pub schema: &'a Value,
+    /// The step's own. Of it and the agent's, the stricter holds.
+    pub permissions: Option<Permissions>,
+    pub resume: Option<Resume<'a>>,
     pub limits: Limits,
     /// The step's log.
     pub log: &'a mut dyn Output,
     pub events: &'a Events,
+    /// The gateway counts the turn's tokens against it.
     pub meter: Meter,
 }
 
 impl Turn<'_> {
-    /// For `Gateway::open_model`, which counts the turn's tokens against it.
-    pub fn meter(&self) -> Meter {
-        self.meter.clone()
+    /// The same turn, for one of several attempts at it.
+    pub fn again(&mut self) -> Turn<'_> {
+        Turn {
+            env: self.env.clone(),
+            limits: self.limits.clone(),
+            meter: self.meter.clone(),
+            log: self.log,
+            ..*self
+        }
     }
+}
+
+/// What an agent remembers, in the HOME of the sandbox that it ran in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Conversation {
+    agent: String,
+    id: String,
+}
+
+/// An agent that no longer has the conversation starts afresh, with the prompt and then the news.
+#[derive(Clone, Copy)]
+pub struct Resume<'a> {
+    pub conversation: &'a Conversation,
+    /// All that it needs to hear if it has had this very prompt.
+    pub news: Option<&'a str>,
 }
 
 #[derive(Debug)]
@@ -89,4 +125,6 @@ pub struct Reply {
     pub failure: Option<String>,
     /// Its structured output. A command agent writes to `CLOCHE_OUTPUT` instead.
     pub output: Option<Map<String, Value>>,
+    /// `None` if it can't be resumed, as with every command agent.
+    pub conversation: Option<Conversation>,
 }

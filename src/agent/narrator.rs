@@ -10,6 +10,7 @@ use crate::sandbox::{Output, Stream};
 /// How much of one tool's input or result is kept.
 const KEPT_BYTES: usize = 4000;
 const DETAIL_CHARS: usize = 200;
+const QUOTED_CHARS: usize = 600;
 const NAME_CHARS: usize = 100;
 /// An agent that never reports results must not grow our memory.
 const MOST_OPEN_CALLS: usize = 256;
@@ -33,22 +34,38 @@ impl<'a> Narrator<'a> {
         if !message.trim().is_empty() {
             let message = self.secrets.redact(message);
             self.events.detail(text::one_line(&message, DETAIL_CHARS));
-            self.write(&message);
+            self.line(&message);
         }
     }
 
     /// A line for the log alone.
     pub fn note(&mut self, line: &str) {
-        self.write(&self.bounded(line));
+        self.line(&self.bounded(line));
     }
 
-    pub fn stderr(&mut self, bytes: &[u8]) {
-        self.log.write(Stream::Stderr, bytes);
+    pub fn warn(&mut self, message: &str) {
+        let message = self.quote(message);
+        self.line(&message);
+        self.events.warn(message);
+    }
+
+    /// The agent's words as one line, fit for an error.
+    pub fn quote(&self, words: &str) -> String {
+        text::one_line(&self.secrets.redact(words), QUOTED_CHARS)
+    }
+
+    /// A call as a person is asked about it. Line breaks are spelt out, as they start new commands.
+    pub fn describe(&self, tool: &str, input: &Value) -> String {
+        format!("{}: {}", self.name(tool), self.bounded(&gist(input)).replace('\n', "\\n"))
+    }
+
+    pub fn is_open(&self, id: &str) -> bool {
+        self.open_calls.iter().any(|(open, _)| *open == self.name(id))
     }
 
     pub fn tool_use(&mut self, id: &str, tool: &str, input: &Value) {
         let (call_id, tool, input) = (self.name(id), self.name(tool), self.bounded(&gist(input)));
-        self.write(&format!("{tool}: {input}"));
+        self.line(&format!("{tool}: {input}"));
         if self.open_calls.len() == MOST_OPEN_CALLS {
             self.open_calls.pop_front();
         }
@@ -60,7 +77,7 @@ impl<'a> Narrator<'a> {
         let (call_id, output) = (self.name(id), self.bounded(output));
         let open = self.open_calls.iter().position(|(open, _)| *open == call_id);
         let (_, tool) = open.and_then(|at| self.open_calls.remove(at)).unwrap_or_default();
-        output.lines().for_each(|line| self.write(&format!("  | {line}")));
+        output.lines().for_each(|line| self.line(&format!("  | {line}")));
         self.events.emit(Event::ToolResult { call_id, tool, output, is_error });
     }
 
@@ -72,8 +89,15 @@ impl<'a> Narrator<'a> {
         text::one_line(&self.secrets.redact(text), NAME_CHARS)
     }
 
-    fn write(&mut self, line: &str) {
+    fn line(&mut self, line: &str) {
         self.log.write(Stream::Stdout, format!("{}\n", line.trim_end()).as_bytes());
+    }
+}
+
+/// A program's raw output goes to the log alone.
+impl Output for Narrator<'_> {
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        self.log.write(stream, bytes);
     }
 }
 

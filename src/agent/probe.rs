@@ -1,14 +1,15 @@
 //! A trial session, which shows what a sandbox can run before any task depends on it.
 
+use std::path::Path;
 use std::time::Duration;
 
-use super::Context;
 use super::lines::Tail;
-use crate::config::SandboxKind;
+use super::{Context, script};
+use crate::config::{McpServer, McpServers, SandboxKind};
 use crate::model::{Error, Result};
 use crate::sandbox::{Command, Exit, Limits, Mount, Session, Spec};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Probe(Session);
 
@@ -16,6 +17,60 @@ impl Probe {
     pub async fn start(context: &Context<'_>, mounts: &[Mount]) -> Result<Self> {
         let spec = Spec { mounts: mounts.to_vec(), ..context.probe.clone() };
         context.sandbox.start(&spec).await.map(Self)
+    }
+
+    /// A trial session, once it is sure that a workspace can run the agent's `argv`.
+    pub async fn checking(name: &str, argv: &[String], context: &Context<'_>) -> Result<Self> {
+        if argv.is_empty() {
+            return Err(Error::usage("it needs `cmd`")
+                .hint(format!("set `agents.{name}.cmd`, as in `[sh, agent.sh]`")));
+        }
+        let mut probe = Self::start(context, &[]).await?;
+        probe.check(argv, &format!("agents.{name}.cmd"), context).await?;
+        Ok(probe)
+    }
+
+    /// Checks the agent's MCP servers, and gives them with whole paths, which ACP asks for.
+    pub async fn find_servers(
+        &mut self,
+        name: &str,
+        servers: &McpServers,
+        context: &Context<'_>,
+    ) -> Result<McpServers> {
+        let mut servers = servers.clone();
+        for (server, settings) in &mut servers {
+            let McpServer::Program { cmd, .. } = settings else { continue };
+            self.check(cmd, &format!("agents.{name}.mcp.{server}.cmd"), context).await?;
+            let asks = ["sh", "-c", r#"command -v -- "$1""#, "sh", &cmd[0]].map(String::from);
+            let (_, path) = self.run(asks.to_vec(), Vec::new()).await?;
+            if path.starts_with('/') && !cmd[0].contains('/') {
+                cmd[0] = path;
+            }
+        }
+        Ok(servers)
+    }
+
+    /// `argv` is not empty, and comes from the setting `key`.
+    async fn check(&mut self, argv: &[String], key: &str, context: &Context<'_>) -> Result<()> {
+        let (program, script) = (&argv[0], script::named_by(argv, context.repo_root));
+        if let Some(script) =
+            script.filter(|it| context.needs_commits && Path::new(it).is_relative())
+        {
+            script::check_committed(script, script == program, context)?;
+        }
+        let is_in_workspace = program.contains('/') && Path::new(program).is_relative();
+        if !is_in_workspace && !self.has_program(program).await? {
+            return Err(Error::unusable(format!("the sandbox has no program `{program}`"))
+                .hint(format!("{}, or correct `{key}`", install_hint(context, "it"))));
+        }
+        if let Some(script) = script.filter(|it| Path::new(it).is_absolute() && it != program)
+            && !self.holds(r#"[ -e "$1" ]"#, script).await?
+        {
+            return Err(Error::unusable(format!("the sandbox has no file `{script}`")).hint(
+                "commit the script, and name it by its path from the repository's root in `cmd`",
+            ));
+        }
+        Ok(())
     }
 
     pub fn session(&self) -> &Session {
@@ -39,10 +94,6 @@ impl Probe {
         let script =
             r#"case $1 in */*) [ -f "$1" ] && [ -x "$1" ] ;; *) command -v -- "$1" ;; esac"#;
         self.holds(script, program).await
-    }
-
-    pub async fn has_file(&mut self, path: &str) -> Result<bool> {
-        self.holds(r#"[ -e "$1" ]"#, path).await
     }
 
     async fn holds(&mut self, condition: &str, subject: &str) -> Result<bool> {

@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
         }
     });
     let mut was_interrupted = false;
-    let done = with_signals(Events::new(show), |context| {
+    let done = with_signals(Events::new(show), true, |context| {
         let folder = std::env::current_dir().at("read", ".".as_ref())?;
         let done =
             burn::run_in_place(&folder, (&file, workflow.as_deref()), &prompt, echo, context);

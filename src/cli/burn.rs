@@ -141,7 +141,7 @@ impl Call {
         let events = Events::new(move |record| {
             shown.lock().unwrap_or_else(PoisonError::into_inner).show(&record);
         });
-        let done = with_signals(events, work);
+        let done = with_signals(events, self.json, work);
         progress.lock().unwrap_or_else(PoisonError::into_inner).clear();
         done
     }
@@ -150,14 +150,19 @@ impl Call {
 /// Does `work` with signals turned into its interruption. Its error is an event too.
 pub(super) fn with_signals<T>(
     events: Events,
+    json: bool,
     work: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
     let unusable = |cause| Error::unusable(format!("cannot start: {cause}"));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(unusable)?;
-    let context =
-        Context { events, interrupt: CancellationToken::new(), runtime: runtime.handle().clone() };
+    let context = Context {
+        events,
+        interrupt: CancellationToken::new(),
+        runtime: runtime.handle().clone(),
+        person: super::person::at_terminal(json),
+    };
     obey_signals(&context).map_err(unusable)?;
 
     let done = work(&context);

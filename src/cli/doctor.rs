@@ -19,8 +19,9 @@ impl Call {
                 out::progress(&cell(message));
             }
         });
-        let checks =
-            with_signals(progress, |it| burn::doctor(&self.folder, &settings.flags(), it))?;
+        let checks = with_signals(progress, self.json, |it| {
+            burn::doctor(&self.folder, &settings.flags(), it)
+        })?;
         self.show(&checks, |checks| checks.iter().map(row).collect())?;
         Ok(checks.iter().find_map(|it| it.fault).map_or(Exit::Success, Exit::from))
     }

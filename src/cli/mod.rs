@@ -7,6 +7,7 @@ mod doctor;
 mod exit;
 mod lines;
 mod out;
+mod person;
 mod progress;
 mod runs;
 mod setup;

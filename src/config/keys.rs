@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::agents;
 use super::budgets;
 use super::read::{self, at_least, list, some};
 use super::schema::{Config, Hook};
@@ -68,15 +69,22 @@ pub static KEYS: &[Key] = &[
     key!("sandbox.memory", sandbox.memory, some(read::memory)),
     key!("sandbox.cpus", sandbox.cpus, some(read::cpus)),
     key!("sandbox.pids", sandbox.pids, some(at_least(1))),
-    key!("agents.*.type", agents[*].kind, read::choice),
+    key!("agents.*.type", agents[*].kind, agents::kind),
     key!("agents.*.cmd", agents[*].cmd, read::program_and_arguments),
     key!("agents.*.model", agents[*].model, some(read::line)),
     key!("agents.*.extra_args", agents[*].extra_args, read::arguments),
+    key!("agents.*.mode", agents[*].mode, some(read::line)),
+    key!("agents.*.provider", agents[*].provider, some(read::choice)),
+    key!("agents.*.login", agents[*].login, list(agents::login)),
+    key!("agents.*.mcp", agents[*].mcp, agents::mcp_servers),
+    key!("agents.*.permissions", agents[*].permissions, some(read::choice)),
+    key!("agents.*.fallback", agents[*].fallback, list(read::name)),
     key!("profile", profile, read::name),
     key!("profiles.*.planner", profiles[*].planner, some(read::name)),
     Key { pattern: "profiles.*.*.*", set: set_role, show: show_roles },
     key!("budgets.max_iterations", budgets.max_iterations, at_least(1)),
     key!("budgets.max_runs", budgets.max_runs, at_least(1)),
+    key!("budgets.stop_checks", budgets.stop_checks, at_least(0)),
     key!("budgets.step_timeout", budgets.step_timeout, read::timeout),
     key!("budgets.idle_timeout", budgets.idle_timeout, read::timeout),
     key!("budgets.max_retries", budgets.max_retries, at_least(0)),

@@ -9,7 +9,7 @@ use super::file;
 use super::keys::{self, KEYS};
 use super::paths::{self, REPO_CONFIG, Variables};
 use super::read::{self, quoted, suggestion};
-use super::schema::{AgentKind, Config, DEFAULT_PROFILE};
+use super::schema::{Config, DEFAULT_PROFILE};
 use super::yaml::{self, Fault, Node, Value};
 use crate::model::text::nearest;
 use crate::model::{Error, Result};
@@ -194,9 +194,18 @@ impl Loaded {
                 let error = self.error_at(any.map_or("", String::as_str), message);
                 return Err(error.hint("add `type: claude` or `type: command`"));
             }
-            if agent.kind == AgentKind::Command && agent.cmd.is_empty() {
-                let error = self.error_at(&key("type"), format!("agent `{name}` has no `cmd`"));
-                return Err(error.hint("say what to run, as in `cmd: [sh, agent.sh]`"));
+            if let Some((field, problem, hint)) = agent.misfit() {
+                return Err(self
+                    .error_at(&key(field), format!("agent `{name}` {problem}"))
+                    .hint(hint));
+            }
+            let agents = &self.config.agents;
+            if let Some(other) = agent.fallback.iter().find(|it| !agents.contains_key(*it)) {
+                return Err(self.undefined(&key("fallback"), "agent", other, agents));
+            }
+            if agent.fallback.contains(name) {
+                let message = format!("agent `{name}` falls back on itself");
+                return Err(self.error_at(&key("fallback"), message).hint("name other agents"));
             }
         }
         Ok(())

@@ -3,11 +3,13 @@
 //! A setting is a field in `schema` and a row in `keys`. The row gives it its place in the files,
 //! its variable, its line in `config show` and its part in "did you mean".
 
+mod agents;
 mod budgets;
 mod container;
 mod file;
 mod keys;
 mod layers;
+mod login;
 mod paths;
 mod read;
 mod required;
@@ -15,8 +17,10 @@ mod schema;
 mod show;
 pub(crate) mod yaml;
 
+pub use agents::{McpServer, McpServers};
 pub use budgets::{Caps, Price, Prices, Wait};
 pub(crate) use file::read as read_text;
 pub use layers::{Flag, Loaded, Setting, load, load_with};
+pub use login::{Login, read_login};
 pub use paths::{REPO_CONFIG, Variables, cache_dir, user_folder};
 pub use schema::*;

@@ -25,7 +25,7 @@ impl Config {
         };
         let profile = &self.profile;
         let assigned = self.profiles.get(profile).and_then(|it| it.roles.get(workflow)?.get(step));
-        let name = assigned.or((self.agents.len() == 1).then_some(first));
+        let name = assigned.or(self.only_agent());
         let found = name.and_then(|name| self.agents.get_key_value(name));
         found.map(|(name, agent)| (name.as_str(), agent)).ok_or_else(|| {
             let names = self.agents.keys().map(String::as_str).collect::<Vec<_>>().join(", ");

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use super::agents::McpServers;
 use super::budgets::{Caps, Prices, Wait};
 
 /// A setting that is one of a few words.
@@ -194,24 +195,76 @@ pub struct AgentConfig {
     pub cmd: Vec<String>,
     pub model: Option<String>,
     pub extra_args: Vec<String>,
+    /// An ACP session's mode.
+    pub mode: Option<String>,
+    /// Whose key the gateway swaps in. `None` is the type's own, if it has one.
+    pub provider: Option<ProviderKind>,
+    /// Variables, and files as `~/PATH`, that are passed in where no key can be swapped.
+    pub login: Vec<String>,
+    pub mcp: McpServers,
+    /// `None` leaves it to the step, and then to the sandbox.
+    pub permissions: Option<Permissions>,
+    /// The agents that take over, in order, while this one is limited or down.
+    pub fallback: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AgentKind {
     #[default]
     Claude,
+    Codex,
+    Acp,
     Command,
+    Gemini,
+    OpenCode,
+    Copilot,
+    Goose,
+    Vibe,
+    Gjc,
+    CodexAcp,
+    Claw,
 }
 
 choice! {
-    AgentKind { Claude = "claude", Command = "command" }
-    unsupported ["codex", "acp"]
+    AgentKind {
+        Claude = "claude", Codex = "codex", Acp = "acp", Command = "command", Gemini = "gemini",
+        OpenCode = "opencode", Copilot = "copilot", Goose = "goose", Vibe = "vibe", Gjc = "gjc",
+        CodexAcp = "codex_acp", Claw = "claw"
+    }
+    unsupported []
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProviderKind {
+    Anthropic,
+    OpenAi,
+    Mistral,
+}
+
+choice! {
+    ProviderKind { Anthropic = "anthropic", OpenAi = "openai", Mistral = "mistral" }
+    unsupported []
+}
+
+/// What an agent may do without asking, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Permissions {
+    ReadOnly,
+    Approve,
+    Unrestricted,
+}
+
+choice! {
+    Permissions { ReadOnly = "read-only", Approve = "approve", Unrestricted = "unrestricted" }
+    unsupported []
 }
 
 #[derive(Clone, Debug)]
 pub struct Budgets {
     pub max_iterations: u32,
     pub max_runs: u32,
+    /// How often, in one step, a red gate goes straight back to the agent.
+    pub stop_checks: u32,
     /// `None` is no limit.
     pub step_timeout: Option<Duration>,
     /// How long a step may go without output or network traffic. `None` is no limit.
@@ -231,6 +284,7 @@ impl Default for Budgets {
         Self {
             max_iterations: 5,
             max_runs: 3,
+            stop_checks: 2,
             step_timeout: Some(Duration::from_secs(30 * 60)),
             idle_timeout: Some(Duration::from_secs(15 * 60)),
             max_retries: 8,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Vendor;
+use crate::config::Config;
 use crate::model::Secrets;
 
 const KNOWN_SECRETS: &[&str] = &[
@@ -51,15 +52,15 @@ impl Environment {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
-    fn secrets(&self, passed: &[String]) -> Secrets {
-        Secrets::new(self.0.iter().filter_map(|(name, value)| {
+    fn secrets(&self, passed: &[String], tokens: Vec<(String, String)>) -> Secrets {
+        Secrets::new(tokens.into_iter().chain(self.0.iter().filter_map(|(name, value)| {
             let is_passed = passed.contains(name);
             let is_whole =
                 KNOWN_SECRETS.contains(&name.as_str()) || (is_passed && looks_secret(name));
             let secret =
                 if is_whole { value } else { login_in_url(value).filter(|_| is_passed)? };
             Some((name.clone(), secret.to_owned()))
-        }))
+        })))
     }
 }
 
@@ -69,10 +70,10 @@ impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
     }
 }
 
-/// The secrets in this process's environment: model keys, tracker tokens, and those of
-/// `passed_env` that look secret.
-pub fn secrets(passed_env: &[String]) -> Secrets {
-    Environment::of_process().secrets(passed_env)
+/// Model keys, tracker tokens, and what looks secret of all that `config` passes into a sandbox.
+pub fn secrets(config: &Config) -> Secrets {
+    let (variables, tokens) = config.passed_in();
+    Environment::of_process().secrets(&variables, tokens)
 }
 
 fn looks_secret(name: &str) -> bool {
@@ -106,7 +107,7 @@ mod tests {
             ("UNPASSED_TOKEN", "never-inside"),
         ];
         let passed: Vec<_> = variables[1..7].iter().map(|(name, _)| name.to_string()).collect();
-        let secrets = Environment::from_iter(variables).secrets(&passed);
+        let secrets = Environment::from_iter(variables).secrets(&passed, Vec::new());
         assert_eq!(
             secrets.redact(&variables.map(|(_, value)| value).join(" ")),
             "[redacted] [redacted] [redacted] https://[redacted]@index.example/simple \

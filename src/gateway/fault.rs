@@ -62,7 +62,15 @@ impl FaultKind {
 
 impl Fault {
     pub fn to_error(&self, provider: &Provider) -> Error {
-        let (variable, address) = (provider.variable(), provider.vendor.address_variable());
+        self.blaming(provider.variable(), provider.vendor.address_variable())
+    }
+
+    /// For an agent that reaches its provider by itself, with the login of this setting.
+    pub fn to_error_of_login(&self, setting: &str) -> Error {
+        self.blaming(setting, "`sandbox.network_allow`")
+    }
+
+    fn blaming(&self, variable: &str, address: &str) -> Error {
         let when = |resets: Option<Timestamp>| match resets {
             Some(time) => format!("run again after {}", time.strftime("%Y-%m-%d %H:%M:%S UTC")),
             None => "run again when the limit has reset".to_owned(),

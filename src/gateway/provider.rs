@@ -7,7 +7,7 @@ use super::Environment;
 use super::api::{Api, Call};
 use super::message::{Body, body};
 use super::upstream::Target;
-use crate::config::{AgentConfig, AgentKind};
+use crate::config::{AgentConfig, ProviderKind};
 use crate::model::{Error, Result, Secrets};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
@@ -21,12 +21,22 @@ pub enum Vendor {
     Mistral,
 }
 
+impl From<ProviderKind> for Vendor {
+    fn from(kind: ProviderKind) -> Self {
+        match kind {
+            ProviderKind::Anthropic => Self::Anthropic,
+            ProviderKind::OpenAi => Self::OpenAi,
+            ProviderKind::Mistral => Self::Mistral,
+        }
+    }
+}
+
 impl Vendor {
     pub const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Mistral];
 
     /// The one whose key the gateway swaps in for `agent`.
     pub fn of(agent: &AgentConfig) -> Option<Self> {
-        (agent.kind == AgentKind::Claude).then_some(Self::Anthropic)
+        agent.swapped_provider().map(Self::from)
     }
 
     /// In order of preference.

@@ -47,7 +47,10 @@ pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let wrong = wrong.to_lowercase();
     let scored =
         candidates.into_iter().map(|it| (strsim::jaro_winkler(&wrong, &it.to_lowercase()), it));
-    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, it)| it)
+    // Of two that are as near, swapped letters are likelier than a stray one.
+    let rank =
+        |(score, it): &(f64, &str)| (score * 1e6) as u32 + u32::from(it.len() == wrong.len());
+    scored.filter(|(score, _)| *score > 0.75).max_by_key(rank).map(|(_, it)| it)
 }
 
 /// "1 task", "2 tasks".

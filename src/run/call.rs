@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::{Part, exchange};
-use crate::agent::{self, Reply};
+use crate::agent::{self, Conversation, Reply, Resume};
 use crate::budget::Allowance;
 use crate::model::{Error, Event, Events, Level, Result, text};
 use crate::sandbox::{Command, Exit, Limits, Output, Stream};
@@ -15,6 +15,7 @@ use crate::workshop::{Berth, Captured, Log};
 
 /// Past this many passing events from one step, the rest is only in its log.
 const MOST_DETAILS: usize = 500;
+const MOST_TOOL_EVENTS: usize = 5000;
 /// For `skip` and `usage_command`.
 const AIDE_TIME: Duration = Duration::from_secs(90);
 /// A poll that takes this many intervals has hung.
@@ -26,6 +27,10 @@ pub(super) struct Call<'a> {
     pub berth: Berth,
     pub env: Vec<(String, String)>,
     pub prompt: String,
+    /// The one to go on with, and afterwards the one that the agent left.
+    pub conversation: Option<Conversation>,
+    /// What the stop check found, for an agent that has had the prompt already.
+    pub news: Option<String>,
     pub limits: Limits,
     pub events: Events,
     pub allowance: Allowance,
@@ -64,11 +69,12 @@ impl Output for Watched<'_> {
 
 impl Call<'_> {
     pub fn run(&mut self, log: &mut Log) -> Result<Ran> {
-        let (Reply { exit, failure, output }, marker) = match &self.step.action {
+        let (Reply { exit, failure, output, conversation }, marker) = match &self.step.action {
             Action::Script { run } => self.script(run, self.limits.clone(), log)?,
             Action::Poll { run, interval } => self.poll(run, *interval, log)?,
             _ => self.agent(log)?,
         };
+        self.conversation = conversation;
         let written = || exchange::read_output(&self.berth.exchange);
         let output = output.map_or_else(written, |it| Ok(Some(it)));
         // Both count the same tokens, where an agent has both.
@@ -91,13 +97,17 @@ impl Call<'_> {
         let agent = self.part.agent.as_ref();
         let agent =
             agent.ok_or_else(|| Error::usage(format!("no agent plays `{}`", self.step.name)))?;
-        let mut log = Watched::new(log);
+        let (mut log, mut started) = (Watched::new(log), Instant::now());
         let runtime = &self.part.place.workshop.runtime;
         let reply = self.allowance.patiently(&self.events, &self.limits.cancel, || {
+            started = Instant::now();
             let turn = agent::Turn {
                 prompt: &self.prompt,
                 env: self.env.clone(),
-                schema: &exchange::schema(self.step),
+                schema: &exchange::schema(self.step, &self.prompt),
+                permissions: self.step.permissions,
+                resume: (self.conversation.as_ref())
+                    .map(|conversation| Resume { conversation, news: self.news.as_deref() }),
                 limits: self.limits.clone(),
                 log: &mut log,
                 events: &self.events,
@@ -105,7 +115,14 @@ impl Call<'_> {
             };
             runtime.block_on(agent.run(&mut self.berth.session, turn))
         })?;
-        let reply = reply.unwrap_or(Reply { exit: Exit::Cancelled, failure: None, output: None });
+        let reply = reply.unwrap_or(Reply {
+            exit: Exit::Cancelled,
+            failure: None,
+            output: None,
+            conversation: None,
+        });
+        // What a stop check sends back has only the rest of the step's time.
+        self.limits.timeout = self.limits.timeout.map(|it| it.saturating_sub(started.elapsed()));
         let [stdout, _] = log.markers;
         Ok((reply, stdout.finish()))
     }
@@ -120,7 +137,7 @@ impl Call<'_> {
         let exit = self.shell(script, limits, &mut log)?;
         let [stdout, stderr] = log.markers.map(MarkerScanner::finish);
         let failure = (!exit.success()).then(|| format!("the script {exit}"));
-        Ok((Reply { exit, failure, output: None }, stdout.or(stderr)))
+        Ok((Reply { exit, failure, output: None, conversation: None }, stdout.or(stderr)))
     }
 
     /// Runs `script` until it names a result or fails.
@@ -133,7 +150,8 @@ impl Call<'_> {
         let (started, cancel) = (Instant::now(), self.limits.cancel.clone());
         let left = self.limits.timeout;
         let left = || left.map_or(Duration::MAX, |it| it.saturating_sub(started.elapsed()));
-        let ended = |exit| Ok((Reply { exit, failure: None, output: None }, None));
+        let ended =
+            |exit| Ok((Reply { exit, failure: None, output: None, conversation: None }, None));
         loop {
             let (patience, asked) = (interval.saturating_mul(POLL_PATIENCE), Instant::now());
             let limits =
@@ -189,10 +207,18 @@ impl Call<'_> {
 }
 
 pub(super) fn thinned(events: &Events) -> Events {
-    let (events, details) = (events.clone(), AtomicUsize::new(0));
+    let (events, details, tools) = (events.clone(), AtomicUsize::new(0), AtomicUsize::new(0));
     Events::new(move |record| {
-        let is_detail = matches!(record.event, Event::Log { level: Level::Detail, .. });
-        if !is_detail || details.fetch_add(1, Ordering::Relaxed) < MOST_DETAILS {
+        let is_kept = match record.event {
+            Event::Log { level: Level::Detail, .. } => {
+                details.fetch_add(1, Ordering::Relaxed) < MOST_DETAILS
+            }
+            Event::ToolUse { .. } | Event::ToolResult { .. } => {
+                tools.fetch_add(1, Ordering::Relaxed) < MOST_TOOL_EVENTS
+            }
+            _ => true,
+        };
+        if is_kept {
             events.emit(record.event);
         }
     })

@@ -82,7 +82,11 @@ pub fn read_output(folder: &Path) -> Result<Option<Map<String, Value>>, String> 
 }
 
 /// The JSON Schema of what `step` is asked for.
-pub fn schema(step: &Step) -> Value {
+pub fn schema(step: &Step, prompt: &str) -> Value {
+    // An agent's last message can't be both an object and the line that names a result.
+    if prompt.contains("CLOCHE_RESULT:") && !step.writes_verdict && !step.writes_decision {
+        return json!({ "type": "object" });
+    }
     let (text, list) =
         (json!({ "type": "string" }), json!({ "type": "array", "items": { "type": "string" } }));
     let choice = |words: &[&str]| json!({ "type": "string", "enum": words });

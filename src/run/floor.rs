@@ -48,7 +48,7 @@ impl<'a> Run<'a> {
             let driven = self.drive(&mut floor, scope);
             floor.cancel.cancel();
             while floor.flying > 0 {
-                let _ = self.receive(&mut floor, true);
+                let _ = self.receive(&mut floor, true, scope);
             }
             driven
         })
@@ -73,7 +73,7 @@ impl<'a> Run<'a> {
                 Cue::Return(at, number, end) => {
                     self.resume_caller(&at, number, end, floor.flying == 0)?
                 }
-                Cue::Wait => self.receive(floor, false)?,
+                Cue::Wait => self.receive(floor, false, scope)?,
                 Cue::End(end) => self.judge(end)?,
             }
         }
@@ -99,7 +99,23 @@ impl<'a> Run<'a> {
         'a: 's,
     {
         let (mut turn, is_alone) = (self.open(at)?, floor.flying == 0);
-        match self.begin(&mut turn, &floor.cancel, is_alone) {
+        let begun = self.begin(&mut turn, &floor.cancel, is_alone);
+        self.proceed(turn, begun, is_alone, floor, scope)
+    }
+
+    /// Makes a turn's call, or else closes it.
+    fn proceed<'s>(
+        &mut self,
+        mut turn: Turn<'a>,
+        begun: Result<Begun<'a>>,
+        may_save: bool,
+        floor: &mut Floor<'a>,
+        scope: &'s Scope<'s, '_>,
+    ) -> Result<()>
+    where
+        'a: 's,
+    {
+        match begun {
             Ok(Begun::Calling(mut call)) => {
                 (floor.flying, floor.is_taken) = (floor.flying + 1, !is_sociable(turn.step));
                 let sender = floor.sender.clone();
@@ -112,19 +128,27 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Ok(Begun::Entered) => turn.log.finish(),
-            Ok(Begun::Over(verdict)) => self.close(turn, Ok(verdict), is_alone),
-            Err(error) => self.close(turn, Err(error), is_alone),
+            Ok(Begun::Over(verdict)) => self.close(turn, Ok(verdict), may_save),
+            Err(error) => self.close(turn, Err(error), may_save),
         }
     }
 
     /// Waits for a call to end. After a fault elsewhere the checkpoint stays where it was.
-    fn receive(&mut self, floor: &mut Floor<'a>, has_fault: bool) -> Result<()> {
+    fn receive<'s>(
+        &mut self,
+        floor: &mut Floor<'a>,
+        has_fault: bool,
+        scope: &'s Scope<'s, '_>,
+    ) -> Result<()>
+    where
+        'a: 's,
+    {
         let called = (floor.flying > 0).then(|| floor.calls.recv().ok()).flatten();
         let (mut turn, call, ran) = called
             .ok_or_else(|| Error::unusable("the workflow waits for a step that is not running"))?;
         (floor.flying, floor.is_taken) = (floor.flying - 1, false);
         let is_alone = floor.flying == 0;
-        let over = self.collect(&mut turn, call, ran, is_alone);
-        self.close(turn, over, is_alone && !has_fault)
+        let next = self.collect(&mut turn, call, ran, is_alone);
+        self.proceed(turn, next, is_alone && !has_fault, floor, scope)
     }
 }

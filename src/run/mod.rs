@@ -4,6 +4,7 @@ mod approval;
 mod briefing;
 mod call;
 mod checkpoint;
+mod conversation;
 mod ending;
 mod exchange;
 mod floor;

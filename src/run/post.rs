@@ -1,7 +1,10 @@
 //! The stations that a run's steps work at, and taking their edits into the change.
 
+use std::collections::HashMap;
+
 use super::step::Turn;
 use super::{Place, Run};
+use crate::agent::Conversation;
 use crate::git::{Oid, Snapshot};
 use crate::model::{Error, Result, text};
 use crate::workshop::{Job, Role, Station};
@@ -11,6 +14,8 @@ pub(super) struct Post<'a> {
     pub place: &'a Place<'a>,
     /// The tree that its workspace held when it was last read.
     seen: Oid,
+    /// Those that its HOME holds, by workflow and step.
+    pub conversations: HashMap<(String, String), Conversation>,
 }
 
 impl<'a> Run<'a> {
@@ -44,7 +49,7 @@ impl<'a> Run<'a> {
             Some(failure) => return Err(Error::unusable(failure).hint("correct `sandbox.setup`")),
             None => {}
         }
-        Ok(Post { station, place, seen })
+        Ok(Post { station, place, seen, conversations: HashMap::new() })
     }
 
     /// The change, with the paths that `is_undone` picks as the base has them.

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Ran, thinned};
 use super::checkpoint::Awaited;
+use super::conversation::StopChecks;
 use super::ending::Halt;
 use super::flow::{Position, Spot, TIMEOUT, TOKEN_LIMIT};
 use super::post::Post;
@@ -33,6 +34,9 @@ pub(super) struct Turn<'a> {
     pub log: Log,
     /// A judge's own station.
     pub post: Option<Post<'a>>,
+    pub stop_checks: StopChecks,
+    /// The output tokens that have been counted against its workflow.
+    tokens: u64,
     spot: Spot,
     /// What the paths of its files start with.
     stem: PathBuf,
@@ -80,8 +84,20 @@ impl<'a> Run<'a> {
             log.copy_to(move |bytes| echo(&name, bytes));
         }
         let (spot, before) = (Spot { number, offset: 0 }, self.checkpoint.tree);
-        let _working = self.allowance.working();
-        Ok(Turn { step, part, at, log, post: None, spot, stem, before, _working })
+        let (_working, stop_checks) = (self.allowance.working(), StopChecks::default());
+        Ok(Turn {
+            step,
+            part,
+            at,
+            log,
+            post: None,
+            stop_checks,
+            tokens: 0,
+            spot,
+            stem,
+            before,
+            _working,
+        })
     }
 
     /// Does all that comes before a step's own command, which may be all there is.
@@ -201,6 +217,8 @@ impl<'a> Run<'a> {
             berth,
             env,
             prompt: String::new(),
+            conversation: self.conversation(turn),
+            news: None,
             limits,
             events: thinned(&self.events),
             allowance: self.allowance.clone(),
@@ -209,16 +227,18 @@ impl<'a> Run<'a> {
     }
 
     /// Takes in what a call left. `is_alone` says that nothing else runs in its workspace.
+    /// After a red stop check, the call is made again.
     pub(super) fn collect(
         &mut self,
         turn: &mut Turn<'a>,
-        call: Call<'a>,
+        mut call: Call<'a>,
         ran: Result<Ran>,
         is_alone: bool,
-    ) -> Result<Over> {
+    ) -> Result<Begun<'a>> {
         // After an error its processes may live on, so the berth stays out and the files unread.
         let mut ran = ran?;
         self.station(turn)?.take_back(call.berth);
+        self.remember(turn, call.conversation.clone());
         if is_alone && let Some(refusal) = self.take_edits(turn)? {
             (ran.failure, ran.marker) = (Some(refusal), None);
         }
@@ -230,15 +250,23 @@ impl<'a> Run<'a> {
             turn.keep(exchange::OUTPUT, &format!("{shown:#}\n"))?;
         }
         let tokens = ran.output_tokens;
-        self.checkpoint.flow.spend(self.runner.program, &turn.at, tokens)?;
+        let fresh = tokens.saturating_sub(std::mem::replace(&mut turn.tokens, tokens));
+        self.checkpoint.flow.spend(self.runner.program, &turn.at, fresh)?;
         if let TokenLimit::Tokens(most) = turn.step.token_limit.unwrap_or(STEP_TOKENS)
             && tokens > most
         {
             let reason = format!("step `{}` used {tokens} output tokens of {most}", turn.step.name);
             self.checkpoint.session.set_back(&reason, "", None);
-            return Ok(Over::Ran(TOKEN_LIMIT.to_owned()));
+            return Ok(Begun::Over(Over::Ran(TOKEN_LIMIT.to_owned())));
         }
-        self.conclude(turn, ran).map(Over::Ran)
+        let result = self.conclude(turn, ran)?;
+        let may_go_on = is_alone && !call.limits.cancel.is_cancelled();
+        call.news = if may_go_on { self.stop_check(turn, &result)? } else { None };
+        if call.news.is_none() {
+            return Ok(Begun::Over(Over::Ran(result)));
+        }
+        call.berth = self.station(turn)?.lend(&call.limits.cancel)?;
+        Ok(Begun::Calling(Box::new(call)))
     }
 
     /// Ends a step's record, with the checkpoint if `may_save`. After an error the stored one stands.

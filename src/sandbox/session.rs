@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::environment::{self, Variables};
@@ -96,10 +97,20 @@ impl Session {
     ///
     /// An error ends the session, and so does dropping the future.
     pub async fn exec(&mut self, command: Command, output: &mut dyn Output) -> Result<Exit> {
+        self.converse(command, None, output).await
+    }
+
+    /// [`Self::exec`], where `input` follows the command's `stdin`, which ends when `input` does.
+    pub async fn converse(
+        &mut self,
+        command: Command,
+        mut input: Option<UnboundedReceiver<Vec<u8>>>,
+        output: &mut dyn Output,
+    ) -> Result<Exit> {
         if command.limits.cancel.is_cancelled() {
             return Ok(Exit::Cancelled);
         }
-        let request = self.request(&command)?;
+        let request = self.request(&command, input.is_some())?;
         let slot = self.link.get_mut().unwrap_or_else(PoisonError::into_inner);
         let mut link = slot.take().ok_or_else(|| Error::unusable("the sandbox has ended"))?;
         let outbox = link.outbox();
@@ -134,6 +145,12 @@ impl Session {
                     }
                     None => break,
                 },
+                Some(more) = async { Some(input.as_mut()?.recv().await) } => {
+                    let more = more.unwrap_or_default();
+                    outbox.send(Kind::Input, 0, &more);
+                    input = input.filter(|_| !more.is_empty());
+                    active = Instant::now();
+                }
                 reason = alarm => {
                     ending = Some(reason);
                     let Some(signal) = escalation.next() else { break };
@@ -146,7 +163,7 @@ impl Session {
         ending.ok_or_else(|| error.hint("it may have been killed, or have run out of memory"))
     }
 
-    fn request(&self, command: &Command) -> Result<Vec<u8>> {
+    fn request(&self, command: &Command, has_input: bool) -> Result<Vec<u8>> {
         if command.argv.is_empty() {
             return Err(Error::usage("a command needs a program to run"));
         }
@@ -161,7 +178,9 @@ impl Session {
             let assignment = [name.as_bytes(), b"=", OsStr::as_bytes(&value)].concat();
             frames.extend(wire::encode(Kind::Variable, 0, &assignment));
         }
-        frames.extend(wire::encode(Kind::Run, command.egress.is_some().into(), &command.stdin));
+        let gateway = if command.egress.is_some() { wire::OPEN_GATEWAY } else { 0 };
+        let stdin = if has_input { wire::OPEN_STDIN } else { 0 };
+        frames.extend(wire::encode(Kind::Run, gateway | stdin, &command.stdin));
         Ok(frames)
     }
 }

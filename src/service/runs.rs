@@ -126,7 +126,7 @@ pub fn diff(project: &Project, name: &str) -> Result<(RunRecord, Vec<u8>)> {
         Error::unusable(format!("git no longer has the files of run {}: {cause}", run.id))
             .hint(format!("each step's diff is in {}", store.folder_of(&run.id).display()))
     })?;
-    let mut redactor = crate::gateway::secrets(&project.config().sandbox.env).redactor();
+    let mut redactor = crate::gateway::secrets(project.config()).redactor();
     Ok((run, [redactor.push(&patch), redactor.finish()].concat()))
 }
 

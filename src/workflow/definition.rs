@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::template::Template;
+use crate::config::Permissions;
 use crate::model::Decision;
 
 pub(super) const SUCCESS: &str = "success";
@@ -52,6 +53,8 @@ pub struct Step {
     /// cloche runs the gate and the task's checks first.
     pub gate: bool,
     pub discards_edits: bool,
+    /// What its agent may do without asking.
+    pub permissions: Option<Permissions>,
     /// `None` is the config's; zero is no limit.
     pub timeout: Option<Duration>,
     pub max_attempts: Option<u32>,

@@ -72,7 +72,7 @@ impl Workshop {
         let folder = cache.join(sandbox.kind().as_str());
         Ok(Self {
             gateway: Gateway::new(&config.sandbox.network_allow)?,
-            secrets: crate::gateway::secrets(&config.sandbox.env),
+            secrets: crate::gateway::secrets(&config),
             in_place: None,
             history: Arc::new(History::open(&cache.join("history"))?),
             pools: Mutex::default(),

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cloche::agent::{self, Agent, Context, Reply, Turn};
-use cloche::config::{AgentConfig, AgentKind, SandboxConfig, SandboxKind};
+use cloche::agent::{self, Agent, Context, Person, Reply, Resume, Turn};
+use cloche::config::{AgentConfig, AgentKind, Permissions, SandboxConfig, SandboxKind};
 use cloche::gateway::Gateway;
 use cloche::model::{ErrorKind, Event, Events, Level, Result, Secrets};
 use cloche::sandbox::{Exit, Limits, Sandbox, Spec};
@@ -24,36 +24,84 @@ in_each!([local, bubblewrap, debian] [
     claude_does_a_step_with_a_subscription_token,
 ]);
 
-const SECRET: &str = "made-up-secret-value";
+pub const SECRET: &str = "made-up-secret-value";
 
 /// A repository with one commit, a sandbox and a gateway.
-struct Bench {
-    machine: Machine,
+pub struct Bench {
+    pub machine: Machine,
     sandbox: Arc<dyn Sandbox>,
-    gateway: Gateway,
+    pub gateway: Gateway,
+    pub person: Option<Arc<dyn Person>>,
+}
+
+#[derive(Default)]
+pub struct Ask<'a> {
+    pub prompt: &'a str,
+    pub permissions: Option<Permissions>,
+    pub resume: Option<Resume<'a>>,
+    pub limits: Limits,
+}
+
+/// Allows the requests that hold this text.
+pub struct Allowing(pub &'static str);
+
+#[async_trait::async_trait]
+impl Person for Allowing {
+    async fn allows(&self, request: &str, _: &Events) -> bool {
+        request.contains(self.0)
+    }
 }
 
 /// How one turn went.
-struct Ran {
-    reply: Result<Reply>,
-    log: String,
-    events: Vec<Event>,
+pub struct Ran {
+    pub reply: Result<Reply>,
+    pub log: String,
+    pub events: Vec<Event>,
+}
+
+impl Ran {
+    /// The reply of a turn that finished.
+    #[track_caller]
+    pub fn finished(&self) -> &Reply {
+        let reply = self.reply.as_ref().expect(&self.log);
+        assert_eq!(reply.failure, None, "{}", self.log);
+        reply
+    }
+
+    #[track_caller]
+    pub fn summary(&self) -> &str {
+        self.finished().output.as_ref().expect(&self.log)["summary"].as_str().unwrap()
+    }
+
+    /// Each tool event, as `TOOL: INPUT`, `TOOL gave OUTPUT` or `TOOL failed OUTPUT`.
+    pub fn tools(&self) -> Vec<String> {
+        let lines = self.events.iter().filter_map(|event| match event {
+            Event::ToolUse { tool, input, .. } => Some(format!("{tool}: {input}")),
+            Event::ToolResult { tool, output, is_error, .. } => Some(format!(
+                "{tool} {} {}",
+                if *is_error { "failed" } else { "gave" },
+                output.trim()
+            )),
+            _ => None,
+        });
+        lines.collect()
+    }
 }
 
 impl Bench {
-    async fn local() -> Self {
+    pub async fn local() -> Self {
         Self::new(of_kind(SandboxKind::Local)).await
     }
 
-    async fn new(config: SandboxConfig) -> Self {
+    pub async fn new(config: SandboxConfig) -> Self {
         let machine = Machine::new();
         commit_all(&git2::Repository::init(&machine.site.repo_root).unwrap());
         let sandbox = machine.connect(&config).await.unwrap();
         let gateway = Gateway::with_environment(&[], Default::default()).unwrap();
-        Self { machine, sandbox, gateway }
+        Self { machine, sandbox, gateway, person: None }
     }
 
-    fn with_env(mut self, allow: &[String], env: &[(&str, String)]) -> Self {
+    pub fn with_env(mut self, allow: &[String], env: &[(&str, String)]) -> Self {
         self.gateway = Gateway::with_environment(allow, env.iter().cloned().collect()).unwrap();
         self
     }
@@ -72,6 +120,7 @@ impl Bench {
             repo_root,
             needs_commits: true,
             secrets,
+            person: self.person.clone(),
             events,
         };
         let agent = agent::connect("main", config, &context).await;
@@ -80,17 +129,22 @@ impl Bench {
     }
 
     /// The error from `connect`, with its hints.
-    async fn refusal(&self, config: &AgentConfig) -> String {
+    pub async fn refusal(&self, config: &AgentConfig) -> String {
         let error = self.connect(config, &Events::ignored()).await.err().expect("it connected");
         assert_eq!(error.kind, ErrorKind::Unusable);
         told(&error)
     }
 
-    async fn run(&self, config: &AgentConfig, prompt: &str) -> Ran {
+    pub async fn run(&self, config: &AgentConfig, prompt: &str) -> Ran {
         self.run_within(config, prompt, Limits::default()).await
     }
 
-    async fn run_within(&self, config: &AgentConfig, prompt: &str, limits: Limits) -> Ran {
+    pub async fn run_within(&self, config: &AgentConfig, prompt: &str, limits: Limits) -> Ran {
+        self.turn(config, Ask { prompt, limits, ..Ask::default() }).await
+    }
+
+    /// Each turn has a new sandbox, and the same folders.
+    pub async fn turn(&self, config: &AgentConfig, ask: Ask<'_>) -> Ran {
         let agent = self.connect(config, &Events::ignored()).await.unwrap();
         let spec = Spec { mounts: agent.mounts(), ..self.machine.spec.clone() };
         let mut session = self.sandbox.start(&spec).await.unwrap();
@@ -99,10 +153,12 @@ impl Bench {
         let events = Events::new(move |record| sink.lock().unwrap().push(record.event));
         let env = [("CLOCHE_STEP", "do"), ("CLAUDE_CODE_MAX_RETRIES", "1")];
         let turn = Turn {
-            prompt,
+            prompt: ask.prompt,
             env: env.map(|(name, value)| (name.into(), value.into())).to_vec(),
             schema: &json!({"type": "object", "properties": {"summary": {"type": "string"}}}),
-            limits: Limits { timeout: Some(Duration::from_secs(300)), ..limits },
+            permissions: ask.permissions,
+            resume: ask.resume,
+            limits: Limits { timeout: Some(Duration::from_secs(300)), ..ask.limits },
             log: &mut log,
             meter: Default::default(),
             events: &events,
@@ -126,16 +182,22 @@ fn commit_all(repository: &git2::Repository) {
     repository.commit(Some("HEAD"), &author, &author, "Commit", &tree, &parents).unwrap();
 }
 
-fn strings(words: &[&str]) -> Vec<String> {
+pub fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|word| word.to_string()).collect()
 }
 
-fn command(cmd: &[&str]) -> AgentConfig {
-    AgentConfig { kind: AgentKind::Command, cmd: strings(cmd), ..AgentConfig::default() }
+pub fn command(cmd: &[&str]) -> AgentConfig {
+    let permissions = Some(Permissions::Unrestricted);
+    AgentConfig {
+        kind: AgentKind::Command,
+        cmd: strings(cmd),
+        permissions,
+        ..AgentConfig::default()
+    }
 }
 
 /// Always by its path, so that no test runs a Claude Code that happens to be on PATH.
-fn claude(program: &Path) -> AgentConfig {
+pub fn claude(program: &Path) -> AgentConfig {
     AgentConfig { kind: AgentKind::Claude, ..command(&[program.to_str().unwrap()]) }
 }
 

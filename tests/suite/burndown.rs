@@ -113,9 +113,14 @@ fn claude_code_in_docker_repairs_a_red_gate_and_never_sees_the_key() {
             output(json!({ "decision": "continue", "notes": "Remove that file." }))
         } else if asked.wants("verdict") {
             output(json!({ "verdict": "PASS" }))
-        } else if asked.prompt().contains("it is broken") && asked.prompt().contains("Remove that")
+        } else if asked
+            .prompts()
+            .iter()
+            .any(|it| it.contains("it is broken") && it.contains("Remove that"))
         {
-            asked.in_turn([Answer::bash("rm broken"), output(json!({ "summary": "Mended." }))])
+            // The conversation goes on from the two tool calls of the first iteration.
+            let mending = [Answer::bash("rm broken"), output(json!({ "summary": "Mended." }))];
+            asked.in_turn([Answer::text(""), Answer::text("")].into_iter().chain(mending))
         } else {
             let script = "echo 42 > answer.txt; touch broken
                 { env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rIh sk-ant ~ /tmp; } > seen.txt 2>&1";
@@ -124,6 +129,7 @@ fn claude_code_in_docker_repairs_a_red_gate_and_never_sees_the_key() {
     });
     let mut world = World::new().docker(&image).tasks(&["a"]).config(json!({
         "workflow": "pdca",
+        "budgets": { "stop_checks": 0 },
         "gate": ["if test -e broken; then echo it is 'bro''ken'; false; fi"],
         "agents": { "main": { "type": "claude", "cmd": [claude] } },
     }));

@@ -250,7 +250,6 @@ fn what_is_not_supported_is_refused_by_name() {
     insta::assert_snapshot!(refusals(&[
         "sandbox: { type: kubernetes }",
         "tracker: { type: github }",
-        "agents: { a: { type: codex } }",
     ]));
 }
 

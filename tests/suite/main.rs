@@ -4,6 +4,9 @@
 pub mod harness;
 
 mod agent;
+mod agent_acp;
+mod agent_real;
+mod agent_runs;
 mod budgets;
 mod burndown;
 mod checkout;

@@ -21,6 +21,9 @@ macro_rules! for_each_agent {
         mod claude {
             $(#[test] fn $test() { super::$test(("claude", crate::need!(super::parts::claude()))); })+
         }
+        mod codex {
+            $(#[test] fn $test() { super::$test(("codex", crate::need!(super::parts::codex()))); })+
+        }
     };
 }
 

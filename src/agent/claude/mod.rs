@@ -1,158 +1,162 @@
-//! The `claude` agent: Claude Code in print mode, with the model behind the gateway.
+//! The `claude` agent: Claude Code in print mode.
 
-mod program;
 mod transcript;
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Map, json};
 
-use self::program::Program;
-use self::transcript::{Ending, Transcript};
+use self::transcript::Transcript;
+use super::Context;
+use super::driver::{Adapter, Call};
+use super::ending::Ending;
+use super::json_lines::{JsonLines, Mouth};
 use super::narrator::Narrator;
-use super::{Agent, Context, Reply, Turn};
-use crate::config::AgentConfig;
-use crate::gateway::{Fault, FaultKind, Gateway, Provider, Traffic, Vendor};
-use crate::model::{Error, Result, Secrets};
-use crate::sandbox::{Command, Exit, Mount, Session};
+use super::probe::{Probe, install_hint};
+use super::program::{Product, Program, strings, variables};
+use crate::config::{AgentConfig, McpServer, McpServers, Permissions};
+use crate::model::{Error, Result};
+use crate::sandbox::{Mount, Session};
+
+const PRODUCT: Product = Product {
+    title: "Claude Code",
+    program: "claude",
+    install_page: "https://code.claude.com/docs/en/setup",
+    runs_in: "any image with glibc and bash, such as Debian's",
+    package: |program| program,
+    settings,
+};
 
 pub struct Claude {
     program: Program,
+    /// The flags that every call has.
     flags: Vec<String>,
-    provider: Provider,
-    gateway: Gateway,
-    secrets: Secrets,
+    /// `extra_args` choose a permission mode.
+    has_own_mode: bool,
+    allows_web_tools: bool,
 }
 
 impl Claude {
     pub async fn connect(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
-        let flags = flags(config, context.gateway);
-        let program = Program::find(name, config, &flags, context).await?;
-        let provider = context.gateway.provider(Vendor::Anthropic)?;
-        Ok(Self {
+        let (program, mut probe) = PRODUCT.find(name, config, context).await?;
+        // Without it, every shell command fails and Claude Code still reports success.
+        if !probe.has_program("bash").await? {
+            return Err(Error::unusable("the sandbox has no `bash`, which Claude Code needs")
+                .hint(install_hint(context, "bash")));
+        }
+        let servers = probe.find_servers(name, &config.mcp, context).await?;
+        let mut flags = strings(["--print", "--output-format", "stream-json", "--verbose"]);
+        flags.extend(config.model.iter().map(|model| format!("--model={model}")));
+        flags.extend(
+            (!servers.is_empty()).then(|| format!("--mcp-config={}", mcp_config(&servers))),
+        );
+        flags.extend(config.extra_args.iter().cloned());
+        let claude = Self {
             program,
             flags,
-            provider,
-            gateway: context.gateway.clone(),
-            secrets: context.secrets.clone(),
-        })
+            has_own_mode: config.extra_args.iter().any(|it| it.starts_with("--permission-mode")),
+            allows_web_tools: context.gateway.allows_web_tools(),
+        };
+        claude.check_flags(name, &mut probe).await.map(|()| claude)
+    }
+
+    /// With no prompt it stops right after reading its flags, and complains first of a bad one.
+    async fn check_flags(&self, name: &str, probe: &mut Probe) -> Result<()> {
+        let argv =
+            [&self.program.argv[..], &self.flags, &strings(["--json-schema", "{}"])].concat();
+        let (_, said) = probe.run(argv, settings(probe.session())).await?;
+        if said.contains("error: unknown option") || said.contains("error: option") {
+            return Err(Error::unusable(format!("Claude Code refused its arguments: {said}"))
+                .hint(format!("check `agents.{name}.extra_args`, or update Claude Code")));
+        }
+        Ok(())
+    }
+
+    fn permission_flags(&self, permissions: Permissions) -> Vec<String> {
+        let mode = match permissions {
+            Permissions::ReadOnly => Some("--permission-mode=dontAsk"),
+            _ if self.has_own_mode => None,
+            Permissions::Approve => Some("--permission-mode=acceptEdits"),
+            Permissions::Unrestricted => Some("--dangerously-skip-permissions"),
+        };
+        let mut flags = strings(mode);
+        flags.extend(
+            (permissions == Permissions::Approve).then(|| "--permission-prompt-tool=stdio".into()),
+        );
+        // The gateway would refuse the web tools, so the model would only waste turns on them.
+        let web = (!self.allows_web_tools).then_some("WebSearch,WebFetch");
+        let edits = (permissions == Permissions::ReadOnly).then_some("Edit,Write,NotebookEdit");
+        flags
+            .extend(web.into_iter().chain(edits).map(|tools| format!("--disallowedTools={tools}")));
+        flags
     }
 }
 
 #[async_trait]
-impl Agent for Claude {
-    fn mounts(&self) -> Vec<Mount> {
-        self.program.mount.iter().cloned().collect()
+impl Adapter for Claude {
+    fn title(&self) -> &str {
+        PRODUCT.title
     }
 
-    async fn run(&self, session: &mut Session, turn: Turn<'_>) -> Result<Reply> {
-        let meter = turn.meter();
-        let mut limits = turn.limits;
-        let interrupt = limits.cancel.clone();
-        limits.cancel = interrupt.child_token();
-        let model =
-            self.gateway.open_model(&self.provider, &meter, turn.events, limits.cancel.clone());
+    fn mount(&self) -> Option<Mount> {
+        self.program.mount.clone()
+    }
 
-        let mut argv = [self.program.argv.as_slice(), &self.flags].concat();
-        if has_fields(turn.schema) {
-            argv.extend(["--json-schema".to_owned(), turn.schema.to_string()]);
+    fn needs_reminding(&self) -> bool {
+        true
+    }
+
+    async fn call(
+        &self,
+        session: &mut Session,
+        call: Call<'_>,
+        narrator: Narrator<'_>,
+    ) -> Result<Ending> {
+        let (mut command, permissions) = (call.command, call.referee.permissions);
+        command.argv =
+            [&self.program.argv[..], &self.flags, &self.permission_flags(permissions)].concat();
+        command.argv.extend(call.schema.map(|schema| format!("--json-schema={schema}")));
+        command.argv.extend(call.resume.map(|id| format!("--resume={id}")));
+        command.env.extend(settings(session));
+
+        // Its requests for permission are answered on stdin, which then takes JSON and stays open.
+        let (mouth, input) = Mouth::open();
+        let input = Some(input).filter(|_| permissions == Permissions::Approve);
+        if input.is_some() {
+            command.argv.push("--input-format=stream-json".into());
+            let message = json!({ "role": "user", "content": call.prompt });
+            mouth.send(&json!({ "type": "user", "message": message }));
+        } else {
+            command.stdin = call.prompt.into();
         }
-        let mut env = [turn.env, settings(session)].concat();
-        env.extend([
-            ("ANTHROPIC_BASE_URL".into(), self.provider.base_url(session.gateway_port())),
-            (self.provider.variable().into(), model.placeholder().into()),
-        ]);
-        let egress = Some(model.egress());
-        let command = Command { argv, env, stdin: turn.prompt.into(), limits, egress };
 
-        let mut transcript = Transcript::new(Narrator::new(turn.log, turn.events, &self.secrets));
-        let exit = session.exec(command, &mut transcript).await?;
-        let ending = transcript.finish();
-
-        if !interrupt.is_cancelled() {
-            if let Some(fault) = provider_fault(exit, &ending, model.traffic()) {
-                return Err(fault.to_error(&self.provider));
-            }
-            if !ending.started && matches!(exit, Exit::Code(_)) {
-                let said = ending.noise.line();
-                return Err(Error::unusable(format!("Claude Code {exit} before it began: {said}"))
-                    .hint("check the agent's `cmd` and `extra_args`"));
-            }
-        }
-        let failure = failure(exit, &ending);
-        let output = ending.result.filter(|_| failure.is_none()).and_then(|it| it.output);
-        Ok(Reply { exit, failure, output })
+        let mut output = JsonLines::new(Transcript::new(mouth, call.referee), narrator);
+        let exit = session.converse(command, input, &mut output).await?;
+        let read = output.finish();
+        let last_words = read.last_words();
+        Ok(read.listener.ending(exit, last_words))
     }
-}
-
-fn flags(config: &AgentConfig, gateway: &Gateway) -> Vec<String> {
-    let mut flags = vec!["--print", "--output-format", "stream-json", "--verbose"];
-    // Nobody is there to answer a permission prompt; the sandbox is what bounds the agent.
-    if !config.extra_args.iter().any(|flag| flag.starts_with("--permission-mode")) {
-        flags.push("--dangerously-skip-permissions");
-    }
-    if let Some(model) = &config.model {
-        flags.extend(["--model", model]);
-    }
-    flags.extend(config.extra_args.iter().map(String::as_str));
-    // The gateway would refuse both, so the model would only waste turns on them.
-    if !gateway.allows_web_tools() {
-        flags.push("--disallowedTools=WebSearch,WebFetch");
-    }
-    flags.into_iter().map(String::from).collect()
 }
 
 fn settings(session: &Session) -> Vec<(String, String)> {
-    let home = session.home().display().to_string();
-    let settings = [
+    variables([
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
         ("DISABLE_AUTOUPDATER", "1"),
         ("DISABLE_TELEMETRY", "1"),
         // Its default is one folder in /tmp, which `local` sessions would share.
-        ("CLAUDE_CODE_TMPDIR", &home),
+        ("CLAUDE_CODE_TMPDIR", &session.home().display().to_string()),
         // Without this it won't skip permission prompts as root, which a rootless engine makes us.
         ("IS_SANDBOX", "1"),
-    ];
-    settings.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec()
+    ])
 }
 
-fn has_fields(schema: &Value) -> bool {
-    schema["properties"].as_object().is_some_and(|fields| !fields.is_empty())
-}
-
-/// The fault, if it was the provider that kept the turn from finishing.
-fn provider_fault(exit: Exit, ending: &Ending, traffic: Traffic) -> Option<Fault> {
-    if traffic.gave_up {
-        return traffic.fault;
-    }
-    let Some(result) = &ending.result else {
-        let is_stalled = exit == Exit::Idle || (exit == Exit::TimedOut && traffic.answers == 0);
-        let stall = Fault { kind: FaultKind::Unavailable, detail: "it stopped answering".into() };
-        let fault = traffic.fault.filter(|fault| fault.kind != FaultKind::Rejected);
-        return fault.or((is_stalled && traffic.waiting).then_some(stall));
-    };
-    if !result.is_api_error {
-        return None;
-    }
-    match traffic.fault {
-        // Once the model has answered, what gets rejected is something in this conversation.
-        Some(fault) if fault.kind == FaultKind::Rejected && traffic.answers > 0 => None,
-        Some(fault) => Some(fault),
-        // An error sent inside a stream is a whole answer to the gateway.
-        None => ending.fault.map(|kind| Fault { kind, detail: result.reason.clone() }),
-    }
-}
-
-/// Claude Code exits 0 after an interrupt and after denied edits, so its last event decides.
-fn failure(exit: Exit, ending: &Ending) -> Option<String> {
-    let what = match &ending.result {
-        _ if !matches!(exit, Exit::Code(_)) => exit.to_string(),
-        None => format!("{exit} and gave no result"),
-        Some(result) if result.is_error => format!("failed: {}", result.reason),
-        Some(result) if !result.denied.is_empty() => {
-            format!("was denied permission to use {}", result.denied.join(", "))
+fn mcp_config(servers: &McpServers) -> serde_json::Value {
+    let describe = |server: &McpServer| match server {
+        McpServer::Program { cmd, env } => {
+            json!({ "command": cmd[0], "args": cmd[1..], "env": env })
         }
-        Some(_) if !exit.success() => exit.to_string(),
-        Some(_) => return None,
+        McpServer::Url(url) => json!({ "type": "http", "url": url }),
     };
-    Some(format!("Claude Code {what}"))
+    let servers: Map<_, _> =
+        servers.iter().map(|(name, it)| (name.clone(), describe(it))).collect();
+    json!({ "mcpServers": servers })
 }

@@ -1,161 +1,137 @@
 //! Claude Code's `stream-json` output, turned into a readable log and an ending.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::agent::lines::{Line, Lines, Tail};
+use crate::agent::ending::{End, Ending};
+use crate::agent::json_lines::{Listener, Mouth, items, plain_id, string, text_of};
 use crate::agent::narrator::Narrator;
+use crate::agent::referee::Referee;
+use crate::config::Permissions;
 use crate::gateway::FaultKind;
 use crate::model::text;
-use crate::sandbox::{Output, Stream};
+use crate::sandbox::Exit;
 
-/// Far more than a model can write in one answer. Only tool results, such as images, are longer.
-const LONGEST_EVENT: usize = 2 << 20;
-
-#[derive(Default)]
-pub struct Ending {
-    /// Whether it got as far as printing an event.
-    pub started: bool,
-    pub result: Option<Outcome>,
+pub struct Transcript {
+    mouth: Mouth,
+    referee: Referee,
+    has_begun: bool,
+    conversation: Option<String>,
     /// The class of provider fault that its last message reported.
-    pub fault: Option<FaultKind>,
-    /// What it printed other than events.
-    pub noise: Tail,
+    fault: Option<FaultKind>,
+    end: Option<End>,
+    output: Option<Map<String, Value>>,
 }
 
-/// The final `result` event.
-pub struct Outcome {
-    pub is_error: bool,
-    pub is_api_error: bool,
-    pub reason: String,
-    /// The tools that it was not allowed to use.
-    pub denied: Vec<String>,
-    pub output: Option<Map<String, Value>>,
-}
-
-pub struct Transcript<'a> {
-    lines: Lines,
-    reader: Reader<'a>,
-}
-
-struct Reader<'a> {
-    narrator: Narrator<'a>,
-    ending: Ending,
-}
-
-impl<'a> Transcript<'a> {
-    pub fn new(narrator: Narrator<'a>) -> Self {
-        let reader = Reader { narrator, ending: Ending::default() };
-        Self { lines: Lines::new(LONGEST_EVENT), reader }
-    }
-
-    pub fn finish(mut self) -> Ending {
-        self.lines.flush(|line| self.reader.line(line));
-        self.reader.ending
-    }
-}
-
-impl Output for Transcript<'_> {
-    fn write(&mut self, stream: Stream, bytes: &[u8]) {
-        match stream {
-            Stream::Stdout => self.lines.push(bytes, |line| self.reader.line(line)),
-            Stream::Stderr => {
-                self.reader.ending.noise.write(stream, bytes);
-                self.reader.narrator.stderr(bytes);
-            }
-        }
-    }
-}
-
-impl Reader<'_> {
-    fn line(&mut self, line: Line<'_>) {
-        let bytes = match line {
-            Line::Whole(bytes) => bytes,
-            Line::TooLong(length) => {
-                return self.narrator.note(text::cut_note(length as u64).trim());
-            }
-        };
-        match serde_json::from_slice::<Value>(bytes) {
-            Ok(event) if event.is_object() => self.event(&event),
-            _ => {
-                self.ending.noise.write(Stream::Stdout, bytes);
-                self.narrator.note(&String::from_utf8_lossy(bytes));
-            }
-        }
-    }
-
-    /// Fields are picked out one by one, as the format grows with every release.
-    fn event(&mut self, event: &Value) {
-        self.ending.started = true;
+impl Listener for Transcript {
+    fn hear(&mut self, event: &Value, narrator: &mut Narrator<'_>) {
         let blocks = items(&event["message"]["content"]);
         match (string(&event["type"]), string(&event["subtype"])) {
-            ("system", "init") => {
-                let (version, model) = (&event["claude_code_version"], &event["model"]);
-                self.narrator.note(&format!(
-                    "Claude Code {}, model {}",
-                    string(version),
-                    string(model)
-                ));
-            }
+            ("system", "init") => self.begin(event, narrator),
             ("system", "api_retry") => {
                 let (why, attempt) = (string(&event["error"]), &event["attempt"]);
-                self.narrator.say(&format!("the model request failed ({why}); retry {attempt}"));
+                narrator.say(&format!("the model request failed ({why}); retry {attempt}"));
             }
             ("assistant", _) => {
-                self.ending.fault = fault_kind(string(&event["error"]));
-                blocks.for_each(|block| self.said(block));
+                (self.has_begun, self.fault) = (true, fault_kind(string(&event["error"])));
+                blocks.for_each(|block| said(block, narrator));
             }
-            ("user", _) => blocks.for_each(|block| self.heard(block)),
-            ("result", _) => self.ending.result = Some(outcome(event)),
-            _ => {}
-        }
-    }
-
-    fn said(&mut self, block: &Value) {
-        match string(&block["type"]) {
-            "text" => self.narrator.say(string(&block["text"])),
-            "tool_use" => {
-                self.narrator.tool_use(
-                    string(&block["id"]),
-                    string(&block["name"]),
-                    &block["input"],
-                );
+            ("user", _) => {
+                for block in blocks.filter(|block| block["type"] == "tool_result") {
+                    let (id, output) = (string(&block["tool_use_id"]), text_of(&block["content"]));
+                    narrator.tool_result(id, &output, block["is_error"] == true);
+                }
+            }
+            ("control_request", _) => self.answer(event, narrator),
+            ("result", _) => {
+                self.end = Some(self.end_of(event, narrator));
+                self.output = event["structured_output"].as_object().cloned();
+                self.mouth.close();
             }
             _ => {}
         }
-    }
-
-    fn heard(&mut self, block: &Value) {
-        if block["type"] != "tool_result" {
-            return;
-        }
-        let content = &block["content"];
-        let parts = items(content).filter_map(|part| part["text"].as_str());
-        let output = content.as_str().into_iter().chain(parts).collect::<Vec<_>>().join("\n");
-        self.narrator.tool_result(
-            string(&block["tool_use_id"]),
-            &output,
-            block["is_error"] == true,
-        );
     }
 }
 
-fn outcome(event: &Value) -> Outcome {
-    let reasons =
-        [&event["result"], &event["errors"][0], &event["terminal_reason"], &event["subtype"]];
-    let reason = reasons.into_iter().map(string).find(|it| !it.is_empty()).unwrap_or_default();
-    let tools = items(&event["permission_denials"]).map(|denial| string(&denial["tool_name"]));
-    let mut denied: Vec<_> = tools.map(|tool| text::one_line(tool, 60)).collect();
-    denied.sort();
-    denied.dedup();
-    // An API failure has the subtype `success`.
-    let is_error = event["is_error"] == true || event["subtype"] != "success";
-    Outcome {
-        is_error,
-        is_api_error: is_error
-            && event["terminal_reason"].as_str().is_none_or(|reason| reason == "api_error"),
-        reason: text::one_line(reason, 300),
-        denied,
-        output: event["structured_output"].as_object().cloned(),
+impl Transcript {
+    pub fn new(mouth: Mouth, referee: Referee) -> Self {
+        Self {
+            mouth,
+            referee,
+            has_begun: false,
+            conversation: None,
+            fault: None,
+            end: None,
+            output: None,
+        }
+    }
+
+    pub fn ending(self, exit: Exit, last_words: String) -> Ending {
+        let unsaid = if self.has_begun { End::Unreported } else { End::NotBegun(last_words) };
+        let end = self.end.unwrap_or(unsaid);
+        Ending { exit, end, conversation: self.conversation, output: self.output }
+    }
+
+    fn begin(&mut self, event: &Value, narrator: &mut Narrator<'_>) {
+        (self.has_begun, self.conversation) = (true, plain_id(&event["session_id"]));
+        let (version, model) = (string(&event["claude_code_version"]), string(&event["model"]));
+        narrator.note(&format!("Claude Code {version}, model {model}"));
+        for server in items(&event["mcp_servers"]).filter(|it| it["status"] == "failed") {
+            narrator.warn(&format!("the MCP server `{}` did not start", string(&server["name"])));
+        }
+    }
+
+    fn answer(&mut self, event: &Value, narrator: &Narrator<'_>) {
+        let (id, request) = (event["request_id"].clone(), &event["request"]);
+        if request["subtype"] != "can_use_tool" {
+            let refusal = json!({ "subtype": "error", "request_id": id, "error": "not supported" });
+            return self.mouth.send(&json!({ "type": "control_response", "response": refusal }));
+        }
+        let (input, send) = (request["input"].clone(), self.mouth.later());
+        let question = narrator.describe(string(&request["tool_name"]), &input);
+        self.referee.decide(question, false, move |is_allowed| {
+            let decision = if is_allowed {
+                json!({ "behavior": "allow", "updatedInput": input })
+            } else {
+                json!({ "behavior": "deny", "message": "Not approved. Go on without it." })
+            };
+            let response = json!({ "subtype": "success", "request_id": id, "response": decision });
+            send(&json!({ "type": "control_response", "response": response }));
+        });
+    }
+
+    /// It exits 0 after an interrupt and after denied edits, so this event decides.
+    fn end_of(&self, event: &Value, narrator: &Narrator<'_>) -> End {
+        let reasons =
+            [&event["result"], &event["errors"][0], &event["terminal_reason"], &event["subtype"]];
+        let reason = reasons.into_iter().map(string).find(|it| !it.is_empty()).unwrap_or_default();
+        let reason = narrator.quote(reason);
+        // An API failure has the subtype `success`.
+        if event["is_error"] == true || event["subtype"] != "success" {
+            return match event["terminal_reason"].as_str() {
+                _ if !self.has_begun => End::NotBegun(reason),
+                None | Some("api_error") => End::Errored { reason, kind: self.fault },
+                Some(_) => End::Failed(format!("failed: {reason}")),
+            };
+        }
+        let tools = items(&event["permission_denials"]).map(|denial| string(&denial["tool_name"]));
+        let mut denied: Vec<_> = tools.map(|tool| text::one_line(tool, 60)).collect();
+        denied.sort();
+        denied.dedup();
+        // In the other modes, denials are what was asked for.
+        if self.referee.permissions == Permissions::Unrestricted && !denied.is_empty() {
+            return End::Failed(format!("was denied permission to use {}", denied.join(", ")));
+        }
+        End::Finished
+    }
+}
+
+fn said(block: &Value, narrator: &mut Narrator<'_>) {
+    match string(&block["type"]) {
+        "text" => narrator.say(string(&block["text"])),
+        "tool_use" => {
+            narrator.tool_use(string(&block["id"]), string(&block["name"]), &block["input"])
+        }
+        _ => {}
     }
 }
 
@@ -167,12 +143,4 @@ fn fault_kind(class: &str) -> Option<FaultKind> {
         "server_error" | "overloaded" => Some(FaultKind::Unavailable),
         _ => None,
     }
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

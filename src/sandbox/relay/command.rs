@@ -22,7 +22,11 @@ pub struct Request {
 
 impl Request {
     /// Returns once the command runs. When it has ended, `clean_up` is called and its exit is sent.
-    pub fn start(self, input: Vec<u8>, clean_up: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    pub fn start(
+        self,
+        input: mpsc::Receiver<Vec<u8>>,
+        clean_up: impl FnOnce() + Send + 'static,
+    ) -> io::Result<()> {
         let (stdin, mut feed) = io::pipe()?;
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
@@ -30,11 +34,8 @@ impl Request {
         let (launched, launch) = mpsc::channel::<Option<i32>>();
 
         // The threads come first: a command that uses up the process limit would leave us none.
-        if input.is_empty() {
-            drop(feed);
-        } else {
-            thread::Builder::new().spawn(move || feed.write_all(&input))?;
-        }
+        thread::Builder::new()
+            .spawn(move || input.iter().try_for_each(|it| feed.write_all(&it)))?;
         let pump = thread::Builder::new().spawn(move || pump(stdout, stderr, &ended))?;
         thread::Builder::new().spawn(move || {
             let Ok(refusal) = launch.recv() else { return };

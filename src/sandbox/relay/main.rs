@@ -14,7 +14,7 @@ mod wire;
 
 use std::io;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use command::Request;
 use connections::Connections;
@@ -40,15 +40,21 @@ fn serve() -> io::Result<()> {
     let (connections, port) = Connections::listen()?;
     link::send(Kind::Ready, port.into(), &[]);
 
-    let mut request = Request::default();
+    let (mut request, mut stdin) = (Request::default(), None);
     while let Some((kind, number, payload)) = link::receive() {
         match kind {
             Kind::Argument => request.argv.push(payload),
             Kind::Variable => request.variables.push(payload),
             Kind::Run => {
-                connections.admit(number == 1);
+                connections.admit(number & wire::OPEN_GATEWAY != 0);
                 let connections = Arc::clone(&connections);
-                std::mem::take(&mut request).start(payload, move || connections.admit(false))?;
+                let (feed, input) = mpsc::channel();
+                let _ = feed.send(payload);
+                stdin = Some(feed).filter(|_| number & wire::OPEN_STDIN != 0);
+                std::mem::take(&mut request).start(input, move || connections.admit(false))?;
+            }
+            Kind::Input => {
+                stdin = stdin.filter(|it| !payload.is_empty() && it.send(payload).is_ok())
             }
             Kind::Terminate => processes::terminate_all(),
             Kind::Kill => processes::kill_all()?,

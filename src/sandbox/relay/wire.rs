@@ -11,6 +11,11 @@ pub const CHUNK: usize = 32 * 1024;
 /// holds up its own connection and nothing else.
 pub const WINDOW: usize = 4 * CHUNK;
 
+/// The command may use the gateway's port.
+pub const OPEN_GATEWAY: u32 = 1;
+/// The command's stdin stays open for [`Kind::Input`].
+pub const OPEN_STDIN: u32 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     // To the relay.
@@ -18,8 +23,10 @@ pub enum Kind {
     Argument,
     /// `NAME=value`, for the next command.
     Variable,
-    /// Starts the command, with the payload on its stdin. A number of 1 opens the gateway's port.
+    /// Starts the command, with the payload on its stdin. The number holds the flags above.
     Run,
+    /// More for the stdin of a command with [`OPEN_STDIN`]. An empty payload closes it.
+    Input,
     Terminate,
     Kill,
 
@@ -43,11 +50,11 @@ pub enum Kind {
     Credit,
 }
 
-const KINDS: [Kind; 14] = {
+const KINDS: [Kind; 15] = {
     use Kind::*;
     [
-        Argument, Variable, Run, Terminate, Kill, Ready, Stdout, Stderr, Exited, Opened, Reset,
-        Data, Finished, Credit,
+        Argument, Variable, Run, Input, Terminate, Kill, Ready, Stdout, Stderr, Exited, Opened,
+        Reset, Data, Finished, Credit,
     ]
 };
 

@@ -13,7 +13,7 @@ use crate::burndown::hooks::Hooks;
 use crate::config::{self, Config, SandboxKind};
 use crate::git::Repo;
 use crate::git::files::At;
-use crate::model::{Error, Events, Result};
+use crate::model::{Error, ErrorKind, Events, Result};
 use crate::run::{Cast, Part, Place};
 use crate::sandbox::{self, Sandbox, Site};
 use crate::workshop::Workshop;
@@ -139,7 +139,7 @@ pub fn hooks(config: &Config, repo: &Repo, root: &Path, context: &Context) -> Re
     Ok(Arc::new(Hooks {
         config: config.hooks.clone(),
         site: Site { repo_root: root.to_owned(), ..site_of(repo)? },
-        secrets: crate::gateway::secrets(&config.sandbox.env),
+        secrets: crate::gateway::secrets(config),
         runtime: context.runtime.clone(),
     }))
 }
@@ -156,7 +156,7 @@ async fn sweep(sandbox: &dyn Sandbox, site: &Site, events: &Events) -> Result<us
     Ok(swept)
 }
 
-/// The first of a role's agents that the sandbox can run.
+/// Those of a role's agents that the sandbox can run, each standing in for the one before.
 fn ready(
     role: &Role,
     workshop: &Workshop,
@@ -166,18 +166,31 @@ fn ready(
     let Workshop { sandbox, gateway, secrets, in_place, .. } = workshop;
     let (probe, events) = (&workshop.trial_folders()?, &context.events);
     let needs_commits = in_place.is_none();
-    let site =
-        agent::Context { sandbox, gateway, probe, repo_root: root, needs_commits, secrets, events };
-    let mut readied = Err(Error::usage(format!("no agent plays `{}`", role.step)));
+    let person = context.person.clone();
+    let site = agent::Context {
+        sandbox,
+        gateway,
+        probe,
+        repo_root: root,
+        needs_commits,
+        secrets,
+        person,
+        events,
+    };
+    let mut readied = Vec::new();
     for (place, (name, settings)) in role.agents.iter().enumerate() {
-        match readied {
-            Ok(_) => break,
-            Err(error) if place > 0 => events.warn(format!("{error}; trying `{name}`")),
-            Err(_) => {}
+        let next = role.agents.get(place + 1);
+        match (context.wait(agent::connect(name, settings, &site)), next) {
+            (Ok(agent), _) => readied.push((name.clone(), agent)),
+            (Err(error), _) if error.kind == ErrorKind::Interrupted => return Err(error),
+            (Err(error), _) if !readied.is_empty() => {
+                events.warn(format!("{error}; it can't be a fallback"));
+            }
+            (Err(error), Some((next, _))) => events.warn(format!("{error}; trying `{next}`")),
+            (Err(error), None) => return Err(error),
         }
-        readied = context.wait(agent::connect(name, settings, &site));
     }
-    readied
+    Ok(agent::in_order(readied))
 }
 
 impl Context {

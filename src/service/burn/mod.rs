@@ -18,6 +18,7 @@ pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
 use super::project::in_progress;
 use super::{Project, prune};
+use crate::agent::Person;
 use crate::budget::Budget;
 use crate::burndown::hooks::Hooks;
 use crate::burndown::pick::{self, Pick};
@@ -55,15 +56,17 @@ pub struct Context {
     /// Cancelling it ends the loop gracefully.
     pub interrupt: CancellationToken,
     pub runtime: Handle,
+    /// Who approves what agents ask to do, if anyone is there.
+    pub person: Option<Arc<dyn Person>>,
 }
 
 impl Context {
     /// A loop's budget, and this context with an interrupt that the budget's time cancels too.
     fn on_budget(&self, config: &Config, store: &Arc<Store>, loop_id: LoopId) -> (Budget, Self) {
-        let Self { events, interrupt, runtime } = self;
+        let Self { interrupt, runtime, .. } = self;
         let budget = Budget::open(config, store.clone(), loop_id, interrupt, runtime);
         let interrupt = budget.interrupt().clone();
-        (budget, Self { events: events.clone(), interrupt, runtime: runtime.clone() })
+        (budget, Self { interrupt, ..self.clone() })
     }
 }
 
@@ -121,7 +124,7 @@ pub fn answer(
 /// An error means that no task was claimed. Later ones are in the summary.
 pub fn burn(project: &Project, request: Request, context: &Context) -> Result<Summary> {
     // An error may quote git, an engine or a file's name, and any of them a secret.
-    let secrets = crate::gateway::secrets(&project.config().sandbox.env);
+    let secrets = crate::gateway::secrets(project.config());
     let redact = |error: Error| Error { message: secrets.redact(&error.message).into(), ..error };
     let summary = check_and_burn(project, request, context).map_err(redact)?;
     Ok(Summary { error: summary.error.map(redact), ..summary })
@@ -165,8 +168,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
 
     let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
     let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some();
-    let context =
-        Context { events, interrupt: context.interrupt.clone(), runtime: context.runtime.clone() };
+    let context = Context { events, ..context.clone() };
     let follows_crash = store.has_unended_loop()?;
     if has_work || follows_crash {
         let loop_id = store.begin_loop()?;

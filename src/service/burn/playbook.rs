@@ -21,7 +21,7 @@ pub(super) struct Role {
     pub workflow: String,
     pub step: String,
     pub venue: Venue,
-    /// Names and settings. The first that can be readied plays.
+    /// Names and settings. The first that can be readied, and is not limited or down, plays.
     pub agents: Vec<(String, AgentConfig)>,
 }
 
@@ -74,7 +74,7 @@ impl Playbook {
                 let venue =
                     venue(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
                 step.skills.iter().try_for_each(|it| skills.get(it).map(drop))?;
-                let agents = agents_for(config, workflow, step)?;
+                let agents = config.with_fallbacks(agents_for(config, workflow, step)?);
                 for (name, settings) in &agents {
                     budget::check_enforceable(config, name, settings)?;
                 }
@@ -89,7 +89,8 @@ impl Playbook {
         commands.extend(config.hooks.commands.values().flatten().cloned());
         commands.extend(config.gate.iter().flatten().map(|it| it.run.clone()));
         commands.extend(
-            agents.iter().filter_map(|it| shlex::try_join(it.cmd.iter().map(|it| &**it)).ok()),
+            (agents.iter().flat_map(AgentConfig::commands))
+                .filter_map(|cmd| shlex::try_join(cmd.iter().map(|it| &**it)).ok()),
         );
         let protected = match project {
             Some(project) => project.protected(&program.root.files, &commands)?,
@@ -202,8 +203,14 @@ pub(super) fn named_agents(config: &Config, named: &AgentCommand) -> Vec<(String
     let settings = |command: &String| {
         let known = config.agents.get(command).cloned().unwrap_or_else(|| {
             let cmd: Vec<String> = command.split_whitespace().map(Into::into).collect();
-            let is_claude = cmd.first().is_some_and(|it| it.rsplit('/').next() == Some("claude"));
-            let kind = if is_claude { AgentKind::Claude } else { AgentKind::Command };
+            let program = cmd.first().and_then(|it| it.rsplit('/').next());
+            // With arguments, the workflow has written out a command line of its own.
+            let is_bare = cmd.len() == 1 && named.args.is_none();
+            let kind = match program {
+                Some("claude") => AgentKind::Claude,
+                Some("codex") if is_bare => AgentKind::Codex,
+                _ => AgentKind::Command,
+            };
             AgentConfig { kind, cmd, ..AgentConfig::default() }
         });
         let extra_args = named.args.clone().unwrap_or_else(|| known.extra_args.clone());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::config::{Choice, Permissions};
 use crate::workflow::definition::{AgentCommand, TokenLimit, output_of};
 use crate::workflow::diagnostic::{Reporter, suggest};
 use crate::workflow::syntax::{Field, Value, Word};
@@ -87,6 +88,14 @@ impl<'a> Fields<'a> {
             scalar(value).filter(|it| [on, off].contains(it))
         });
         word == Some(on)
+    }
+
+    pub fn permissions(&self, out: &mut Reporter) -> Option<Permissions> {
+        let wanted = ("`read-only`, `approve` or `unrestricted`", "approve");
+        self.read("permissions", wanted, out, |value| {
+            let word = scalar(value)?;
+            Permissions::ALL.iter().copied().find(|it| it.as_str() == word)
+        })
     }
 
     pub fn duration(&self, key: &str, out: &mut Reporter) -> Option<Duration> {

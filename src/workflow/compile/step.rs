@@ -2,12 +2,13 @@
 
 use super::fields::Fields;
 use super::{AGENT_KEYS, Compiler};
+use crate::config::Permissions;
 use crate::workflow::definition::{Action, AgentCommand, Step, output_of};
 use crate::workflow::diagnostic::{Severity, suggest};
 use crate::workflow::syntax::{self, Word};
 
 const ACTION_KEYS: [&str; 5] = ["prompt", "run", "workflow_name", "poll", "approval"];
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 22] = [
     "prompt",
     "run",
     "workflow_name",
@@ -18,6 +19,7 @@ const KEYS: [&str; 21] = [
     "writes",
     "gate",
     "edits",
+    "permissions",
     "timeout",
     "max_attempts",
     "token-limit",
@@ -40,6 +42,7 @@ impl Compiler<'_, '_> {
             name: written.name.text.clone(),
             gate: fields.switch("gate", ["required", "none"], out),
             discards_edits: fields.switch("edits", ["discard", "keep"], out),
+            permissions: fields.permissions(out),
             timeout: fields.duration("timeout", out),
             max_attempts: fields.count("max_attempts", out),
             token_limit: fields.token_limit(out),
@@ -48,6 +51,8 @@ impl Compiler<'_, '_> {
             repository: fields.text("repository", out),
             ..Step::default()
         };
+        // Not every agent obeys, so cloche sees to it too.
+        step.discards_edits |= step.permissions == Some(Permissions::ReadOnly);
         step.skip = self.command(&fields, "skip");
         self.warn_of_other_repositories(&fields, "repository");
         self.results(&fields, &mut step);
@@ -87,8 +92,9 @@ impl Compiler<'_, '_> {
             self.check_type(declared, key);
         }
         let needs = [("interval", "poll"), ("agent", "prompt"), ("agent_command", "prompt")];
-        for (idle, needed) in
-            needs.into_iter().chain([("agent_args", "prompt"), ("skills", "prompt")])
+        for (idle, needed) in needs
+            .into_iter()
+            .chain(["agent_args", "skills", "permissions"].map(|it| (it, "prompt")))
         {
             if let Some(field) = fields.get(idle).filter(|_| key != needed) {
                 let message = format!("`{idle}` does nothing in a step without `{needed}`");

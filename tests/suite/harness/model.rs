@@ -36,6 +36,8 @@ pub enum Answer {
     Tool(&'static str, Value),
     /// Runs a command with whichever shell tool the agent offers.
     Shell(String),
+    /// A program for Codex's `exec` tool.
+    Code(String),
     /// Gives the structured output, which ends the turn. OpenAI-style APIs give it as text.
     Output(Value),
     Text(String),

@@ -34,6 +34,7 @@ pub fn respond(
     let said = match answer {
         Answer::Tool(name, input) => Said::Call((*name).to_owned(), input.clone()),
         Answer::Shell(command) => shell_call(request, command),
+        Answer::Code(code) => Said::Code(code.clone()),
         Answer::Output(output) if api == Api::Messages => {
             Said::Call("StructuredOutput".into(), output.clone())
         }

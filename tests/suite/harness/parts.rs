@@ -43,6 +43,16 @@ pub fn claude() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_CLAUDE", "Claude Code").map(PathBuf::from)
 }
 
+/// The Codex program, in its package.
+pub fn codex() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_CODEX", "Codex").map(PathBuf::from)
+}
+
+/// The Debian image, with Mistral's Vibe installed.
+pub fn vibe_image() -> Option<String> {
+    named_by("CLOCHE_TEST_VIBE_IMAGE", "Docker and an image with Vibe")
+}
+
 /// A folder of real backlogs, each `NAME.jsonl` with bd's answer in `NAME.ready.txt`.
 pub fn backlogs() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BACKLOGS", "real backlogs").map(PathBuf::from)

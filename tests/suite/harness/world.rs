@@ -57,7 +57,9 @@ impl World {
             "gate": ["! test -e broken"],
             "workflow": "quick",
             "sandbox": { "type": "local", "env": ["PROBE"] },
-            "agents": { "main": { "type": "command", "cmd": ["sh", "agent.sh"] } },
+            "agents": {
+                "main": { "type": "command", "cmd": ["sh", "agent.sh"], "permissions": "unrestricted" },
+            },
             "budgets": { "max_iterations": 2 },
         });
         world.agent(r#"echo done > "$CLOCHE_TASK_ID.txt""#).config(config)

@@ -47,7 +47,7 @@ pub fn doctor(folder: &Path, flags: &[Flag], context: &Context) -> Result<Vec<Ch
 
 fn examine(project: &Project, context: &Context, findings: &mut Findings) -> Result<()> {
     let config = project.config();
-    findings.secrets = crate::gateway::secrets(&config.sandbox.env);
+    findings.secrets = crate::gateway::secrets(config);
     let playbook = read_playbook(project, context, findings);
     findings.record("tracker", check_tracker(project));
     let agents: Vec<_> = match &playbook {

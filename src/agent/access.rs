@@ -1,0 +1,139 @@
+//! How an agent gets to its model: by the gateway's key swap, or with a login that is passed in.
+
+use std::path::Path;
+
+use super::ending::Ending;
+use super::lines::Tail;
+use super::{Context, Turn};
+use crate::config::{self, AgentConfig, Login, ProviderKind};
+use crate::gateway::{Gateway, ModelAccess, Provider, Traffic, Vendor};
+use crate::model::{Error, Result};
+use crate::sandbox::{Command, Session};
+
+pub struct Access {
+    gateway: Gateway,
+    provider: Option<(ProviderKind, Provider)>,
+    login: Vec<String>,
+    /// The setting that holds the login, for messages.
+    login_key: String,
+}
+
+/// Where the sandbox finds the model.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub provider: ProviderKind,
+    /// The base address, by the provider's custom.
+    pub url: String,
+    /// The variable that holds the placeholder.
+    pub variable: &'static str,
+}
+
+/// One call's way to the model.
+pub struct Line {
+    pub endpoint: Option<Endpoint>,
+    model: Option<ModelAccess>,
+    /// The login's files in the sandbox.
+    files: Vec<String>,
+}
+
+impl Access {
+    pub fn new(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
+        let login_key = format!("`agents.{name}.login`");
+        let find = |kind| match context.gateway.provider(Vendor::from(kind)) {
+            Ok(provider) => Ok((kind, provider)),
+            Err(error) => {
+                Err(error.hint(format!("or pass a login into the sandbox, with {login_key}")))
+            }
+        };
+        let provider = config.swapped_provider().map(find).transpose()?;
+        let (gateway, login) = (context.gateway.clone(), config.login.clone());
+        let access = Self { gateway, provider, login, login_key };
+        if !access.logins()?.is_empty() {
+            context.events.info(format!(
+                "agent `{name}` has its login inside the sandbox, where whatever it runs can read it"
+            ));
+        }
+        Ok(access)
+    }
+
+    /// Read for every call, as the program on the host may have renewed one.
+    fn logins(&self) -> Result<Vec<Login>> {
+        let read =
+            |entry: &String| config::read_login(entry).map_err(|it| it.context(&self.login_key));
+        self.login.iter().map(read).collect()
+    }
+
+    /// Gives `command` its egress, and its placeholder or its login.
+    pub async fn open(
+        &self,
+        session: &mut Session,
+        turn: &mut Turn<'_>,
+        command: &mut Command,
+    ) -> Result<Line> {
+        let mut line = Line { endpoint: None, model: None, files: Vec::new() };
+        for login in self.logins()? {
+            match login {
+                Login::Variable { name, value } => command.env.push((name, value)),
+                Login::File { path, content } => {
+                    let path = session.home().join(path);
+                    put_file(session, &path, content).await?;
+                    line.files.push(path.display().to_string());
+                }
+            }
+        }
+        let Some((kind, provider)) = &self.provider else {
+            command.egress = Some(self.gateway.open(turn.events));
+            return Ok(line);
+        };
+        let give_up = command.limits.cancel.clone();
+        let model = self.gateway.open_model(provider, &turn.meter, turn.events, give_up);
+        let url = provider.base_url(session.gateway_port());
+        // Only Codex knows the other variable that an OpenAI key may come from.
+        let variable =
+            if *kind == ProviderKind::OpenAi { "OPENAI_API_KEY" } else { provider.variable() };
+        command.env.extend([
+            (Vendor::from(*kind).address_variable().to_owned(), url.clone()),
+            (variable.to_owned(), model.placeholder().to_owned()),
+        ]);
+        command.egress = Some(model.egress());
+        let endpoint = Some(Endpoint { provider: *kind, url, variable });
+        Ok(Line { endpoint, model: Some(model), ..line })
+    }
+
+    /// Takes the login out again, so that later steps lack it. Gives the provider's fault, if the
+    /// call ended by one.
+    pub async fn close(
+        &self,
+        session: &mut Session,
+        line: Line,
+        ending: &Ending,
+    ) -> Result<Option<Error>> {
+        if !line.files.is_empty() {
+            let argv = [["rm", "-f", "--"].map(String::from).to_vec(), line.files].concat();
+            chore(session, Command { argv, ..Command::default() }, "remove the login").await?;
+        }
+        let traffic = line.model.as_ref().map_or_else(Traffic::default, ModelAccess::traffic);
+        Ok(ending.provider_fault(traffic).map(|fault| match &self.provider {
+            Some((_, provider)) => fault.to_error(provider),
+            None => fault.to_error_of_login(&self.login_key),
+        }))
+    }
+}
+
+/// Writes from inside, so that no symlink that an agent left can lead the host astray.
+pub async fn put_file(session: &mut Session, path: &Path, content: Vec<u8>) -> Result<()> {
+    let script = r#"umask 077 && mkdir -p -- "${1%/*}" && rm -f -- "$1" && cat > "$1""#;
+    let mut command = Command { stdin: content, ..Command::shell(script) };
+    command.argv.extend(["sh".to_owned(), path.display().to_string()]);
+    chore(session, command, &format!("write {}", path.display())).await
+}
+
+/// Runs a short command of cloche's own, which no interrupt skips.
+pub async fn chore(session: &mut Session, mut command: Command, purpose: &str) -> Result<()> {
+    command.limits.timeout = Some(super::probe::PATIENCE);
+    let mut said = Tail::default();
+    if session.exec(command, &mut said).await?.success() {
+        return Ok(());
+    }
+    Err(Error::unusable(format!("cannot {purpose} in the sandbox: {}", said.line())))
+}

@@ -1,0 +1,170 @@
+//! The `codex` agent: OpenAI's Codex CLI, through `codex exec`.
+
+mod transcript;
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use self::transcript::Transcript;
+use super::access::{self, Endpoint};
+use super::driver::{self, Adapter, Call};
+use super::ending::Ending;
+use super::json_lines::JsonLines;
+use super::narrator::Narrator;
+use super::probe::Probe;
+use super::program::{Product, Program, strings};
+use super::{Context, output};
+use crate::config::{AgentConfig, McpServer, Permissions};
+use crate::model::{Error, Result};
+use crate::sandbox::{Mount, Session};
+
+const PRODUCT: Product = Product {
+    title: "Codex",
+    program: "codex",
+    install_page: "https://github.com/openai/codex",
+    runs_in: "any image with a shell",
+    package,
+    settings: |_| Vec::new(),
+};
+
+const QUIET: [&str; 3] =
+    ["analytics.enabled=false", "check_for_update_on_startup=false", "features.plugins=false"];
+
+pub struct Codex {
+    program: Program,
+    /// `exec`, and the flags that every call has.
+    flags: Vec<String>,
+    /// Why its own sandbox, which the restricted modes need, does not work here.
+    sandbox_fault: Option<Error>,
+}
+
+impl Codex {
+    pub async fn connect(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
+        let (program, mut probe) = PRODUCT.find(name, config, context).await?;
+        let mut settings = strings(QUIET);
+        if !context.gateway.allows_web_tools() {
+            settings.push(r#"web_search="disabled""#.into());
+        }
+        let servers = probe.find_servers(name, &config.mcp, context).await?;
+        settings
+            .extend(servers.iter().map(|(name, it)| format!("mcp_servers.{name}={}", table(it))));
+
+        let mut flags = strings(["exec", "--json", "--skip-git-repo-check"]);
+        flags.extend(settings.iter().map(|setting| format!("--config={setting}")));
+        flags.extend(config.model.iter().map(|model| format!("--model={model}")));
+        flags.extend(config.extra_args.iter().cloned());
+        let sandbox_fault = sandbox_fault(name, &program, &mut probe).await?;
+        let codex = Self { program, flags, sandbox_fault };
+        codex.check_mode(config.permissions.unwrap_or(driver::usual_permissions(context)))?;
+        codex.check_flags(name, &mut probe).await.map(|()| codex)
+    }
+
+    /// Otherwise every command would fail, and Codex would still report success.
+    fn check_mode(&self, permissions: Permissions) -> Result<()> {
+        let fault = self.sandbox_fault.clone();
+        fault.filter(|_| permissions != Permissions::Unrestricted).map_or(Ok(()), Err)
+    }
+
+    /// It reads every flag that comes before `--help`.
+    async fn check_flags(&self, name: &str, probe: &mut Probe) -> Result<()> {
+        let mode = mode_flag(Permissions::Approve);
+        let argv = [&self.program.argv[..], &self.flags, &strings([mode, "--help"])].concat();
+        let (exit, said) = probe.run(argv, Vec::new()).await?;
+        if exit.success() {
+            return Ok(());
+        }
+        Err(Error::unusable(format!("Codex refused its arguments: {said}"))
+            .hint(format!("check `agents.{name}.extra_args`, or update Codex")))
+    }
+}
+
+#[async_trait]
+impl Adapter for Codex {
+    fn title(&self) -> &str {
+        PRODUCT.title
+    }
+
+    fn mount(&self) -> Option<Mount> {
+        self.program.mount.clone()
+    }
+
+    fn needs_reminding(&self) -> bool {
+        true
+    }
+
+    async fn call(
+        &self,
+        session: &mut Session,
+        call: Call<'_>,
+        narrator: Narrator<'_>,
+    ) -> Result<Ending> {
+        self.check_mode(call.referee.permissions)?;
+        let mut command = call.command;
+        command.argv = [&self.program.argv[..], &self.flags].concat();
+        command.argv.push(mode_flag(call.referee.permissions).into());
+        command.argv.extend(call.endpoint.iter().flat_map(provider_flags));
+        command.stdin = call.prompt.into();
+        if let Some(schema) = call.schema {
+            let path = session.home().join(".codex/output-schema.json");
+            access::put_file(session, &path, output::strict(schema).to_string().into()).await?;
+            command.argv.push(format!("--output-schema={}", path.display()));
+        }
+        command.argv.extend(call.resume.into_iter().flat_map(|id| strings(["resume", id])));
+        command.argv.push("-".into());
+
+        let mut output = JsonLines::new(Transcript::default(), narrator);
+        let exit = session.exec(command, &mut output).await?;
+        let read = output.finish();
+        let last_words = read.last_words();
+        Ok(read.listener.ending(exit, last_words))
+    }
+}
+
+async fn sandbox_fault(name: &str, program: &Program, probe: &mut Probe) -> Result<Option<Error>> {
+    let argv = [program.argv.clone(), strings(["sandbox", "--", "sh", "-c", ":"])].concat();
+    let (exit, said) = probe.run(argv, Vec::new()).await?;
+    Ok((!exit.success()).then(|| {
+        Error::unusable(format!("Codex can't be restricted here, as its own sandbox fails: {said}"))
+            .hint(format!("leave `permissions` unrestricted, for `agents.{name}` and its steps"))
+    }))
+}
+
+/// Without the helpers beside it, its tool calls fail and it still exits 0.
+fn package(program: &Path) -> &Path {
+    let root = program.ancestors().nth(2);
+    root.filter(|it| it.join("codex-package.json").is_file()).unwrap_or(program)
+}
+
+/// `codex exec` asks nobody: what its own sandbox forbids just fails.
+fn mode_flag(permissions: Permissions) -> &'static str {
+    match permissions {
+        Permissions::ReadOnly => "--sandbox=read-only",
+        Permissions::Approve => "--sandbox=workspace-write",
+        Permissions::Unrestricted => "--dangerously-bypass-approvals-and-sandbox",
+    }
+}
+
+/// A provider of our own, as the built-in one spends seconds on trying WebSockets.
+fn provider_flags(Endpoint { url, variable, .. }: &Endpoint) -> [String; 2] {
+    let provider =
+        format!(r#"{{name="cloche",base_url="{url}",env_key="{variable}",wire_api="responses"}}"#);
+    [
+        r#"--config=model_provider="cloche""#.into(),
+        format!("--config=model_providers.cloche={provider}"),
+    ]
+}
+
+/// As an inline TOML table. JSON's strings, and lists of them, are TOML too.
+fn table(server: &McpServer) -> String {
+    let text = |text: &str| Value::from(text).to_string();
+    match server {
+        McpServer::Program { cmd, env } => {
+            let env: Vec<_> = env.iter().map(|(name, it)| format!("{name}={}", text(it))).collect();
+            let (command, args, env) = (text(&cmd[0]), Value::from(&cmd[1..]), env.join(","));
+            format!("{{command={command},args={args},env={{{env}}},required=true}}")
+        }
+        McpServer::Url(url) => format!("{{url={},required=true}}", text(url)),
+    }
+}

@@ -1,0 +1,196 @@
+//! What every kind of agent goes through in a turn.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::access::{Access, Endpoint};
+use super::acp::Acp;
+use super::claude::Claude;
+use super::codex::Codex;
+use super::command::CommandAgent;
+use super::ending::{End, Ending};
+use super::narrator::Narrator;
+use super::referee::Referee;
+use super::{Agent, Context, Conversation, Person, Reply, Turn, output};
+use crate::config::{AgentConfig, AgentKind, Permissions, SandboxKind};
+use crate::model::{Error, Result, Secrets};
+use crate::sandbox::{Command, Exit, Mount, Session};
+
+/// One kind of program.
+#[async_trait]
+pub trait Adapter: Send + Sync {
+    /// What messages call it.
+    fn title(&self) -> &str;
+
+    /// The host's copy of the program, where the sandbox has none of its own.
+    fn mount(&self) -> Option<Mount>;
+
+    /// Whether the driver asks again for a missing output. If not, it is the adapter's affair.
+    fn needs_reminding(&self) -> bool;
+
+    async fn call(
+        &self,
+        session: &mut Session,
+        call: Call<'_>,
+        narrator: Narrator<'_>,
+    ) -> Result<Ending>;
+}
+
+/// One run of an agent's program.
+pub struct Call<'a> {
+    /// With its variables, limits and egress.
+    pub command: Command,
+    pub prompt: &'a str,
+    /// `None` if the step asks for no output.
+    pub schema: Option<&'a Value>,
+    /// The id of the conversation to go on with.
+    pub resume: Option<&'a str>,
+    /// `None` if the agent reaches its model by itself.
+    pub endpoint: Option<Endpoint>,
+    pub referee: Referee,
+}
+
+pub struct Driver {
+    name: String,
+    adapter: Box<dyn Adapter>,
+    access: Access,
+    permissions: Option<Permissions>,
+    usual_permissions: Permissions,
+    person: Option<Arc<dyn Person>>,
+    secrets: Secrets,
+}
+
+pub fn usual_permissions(context: &Context<'_>) -> Permissions {
+    match context.sandbox.kind() {
+        SandboxKind::Local => Permissions::Approve,
+        _ => Permissions::Unrestricted,
+    }
+}
+
+impl Driver {
+    pub async fn connect(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
+        let adapter: Box<dyn Adapter> = match config.kind {
+            AgentKind::Claude => Box::new(Claude::connect(name, config, context).await?),
+            AgentKind::Codex => Box::new(Codex::connect(name, config, context).await?),
+            kind if kind.speaks_acp() => Box::new(Acp::connect(name, config, context).await?),
+            _ => Box::new(CommandAgent::connect(name, config, context).await?),
+        };
+        let (access, usual_permissions) =
+            (Access::new(name, config, context)?, usual_permissions(context));
+        let is_held_back =
+            usual_permissions == Permissions::Approve && config.permissions.is_none();
+        if is_held_back && config.kind != AgentKind::Command {
+            context.events.info(format!(
+                "the local sandbox isolates files only, so agent `{name}` needs approval for more \
+                 than edits; `agents.{name}.permissions: unrestricted` lifts that"
+            ));
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            adapter,
+            access,
+            permissions: config.permissions,
+            usual_permissions,
+            person: context.person.clone(),
+            secrets: context.secrets.clone(),
+        })
+    }
+
+    fn permissions(&self, step: Option<Permissions>) -> Permissions {
+        self.permissions.into_iter().chain(step).min().unwrap_or(self.usual_permissions)
+    }
+
+    /// Goes on with the conversation if it is this agent's and still there, or else starts one.
+    async fn begin(&self, session: &mut Session, turn: &mut Turn<'_>) -> Result<Ending> {
+        let (prompt, news) = (turn.prompt, turn.resume.and_then(|it| it.news));
+        if let Some(resume) = turn.resume.filter(|it| it.conversation.agent == self.name) {
+            let id = &resume.conversation.id;
+            let ending = self.call(session, turn, news.unwrap_or(prompt), Some(id)).await?;
+            if !matches!(ending.end, End::NotBegun(_)) {
+                return Ok(ending);
+            }
+            turn.events.info("the agent no longer has its conversation, and starts afresh");
+        }
+        let prompt = [prompt].into_iter().chain(news).collect::<Vec<_>>().join("\n\n");
+        let ending = self.call(session, turn, &prompt, None).await?;
+        if let (End::NotBegun(said), Exit::Code(_)) = (&ending.end, ending.exit) {
+            let (title, exit) = (self.adapter.title(), ending.exit);
+            return Err(Error::unusable(format!("{title} {exit} before it began: {said}"))
+                .hint(format!("check the settings under `agents.{}`", self.name)));
+        }
+        Ok(ending)
+    }
+
+    async fn remind(
+        &self,
+        session: &mut Session,
+        turn: &mut Turn<'_>,
+        first: Ending,
+    ) -> Result<Ending> {
+        let is_due = first.end == End::Finished && self.adapter.needs_reminding();
+        let schema = output::asked_for(turn.schema).filter(|_| is_due);
+        let reminder = schema.and_then(|schema| output::reminder(schema, first.output.as_ref()));
+        let (Some(reminder), Some(id)) = (reminder, &first.conversation) else { return Ok(first) };
+        turn.events.detail("reminding the agent of its output");
+        let second = self.call(session, turn, &reminder, Some(id)).await?;
+        // The work was done, however the reminder went.
+        let counts = second.end == End::Finished || second.exit == Exit::Cancelled;
+        Ok(if counts { second } else { first })
+    }
+
+    /// Runs the program once, and takes the time that it took off the turn's.
+    async fn call(
+        &self,
+        session: &mut Session,
+        turn: &mut Turn<'_>,
+        prompt: &str,
+        resume: Option<&str>,
+    ) -> Result<Ending> {
+        let started = Instant::now();
+        let mut limits = turn.limits.clone();
+        limits.cancel = turn.limits.cancel.child_token();
+        let _voids_open_questions = limits.cancel.clone().drop_guard();
+        let referee = Referee::new(
+            self.permissions(turn.permissions),
+            self.person.clone(),
+            turn.events.clone(),
+            limits.cancel.clone(),
+        );
+        let mut command = Command { env: turn.env.clone(), limits, ..Command::default() };
+        let line = self.access.open(session, turn, &mut command).await?;
+        let (schema, endpoint) = (output::asked_for(turn.schema), line.endpoint.clone());
+        let call = Call { command, prompt, schema, resume, endpoint, referee };
+        let narrator = Narrator::new(turn.log, turn.events, &self.secrets);
+        let ending = self.adapter.call(session, call, narrator).await?;
+        let fault = self.access.close(session, line, &ending).await?;
+
+        turn.limits.timeout = turn.limits.timeout.map(|it| it.saturating_sub(started.elapsed()));
+        fault.filter(|_| !turn.limits.cancel.is_cancelled()).map_or(Ok(ending), Err)
+    }
+}
+
+#[async_trait]
+impl Agent for Driver {
+    fn mounts(&self) -> Vec<Mount> {
+        self.adapter.mount().into_iter().collect()
+    }
+
+    async fn run(&self, session: &mut Session, mut turn: Turn<'_>) -> Result<Reply> {
+        let first = self.begin(session, &mut turn).await?;
+        let ending = self.remind(session, &mut turn, first).await?;
+
+        let unfit = ending.output.as_ref().and_then(|it| output::check(turn.schema, it).err());
+        let failure = ending.failure().or(unfit.map(|it| format!("gave an unusable output: {it}")));
+        Ok(Reply {
+            exit: ending.exit,
+            output: ending.output.filter(|_| failure.is_none()),
+            // One that failed may be too long to go on with, or have gone astray.
+            conversation: (ending.conversation.filter(|_| failure.is_none()))
+                .map(|id| Conversation { agent: self.name.clone(), id }),
+            failure: failure.map(|it| format!("{} {it}", self.adapter.title())),
+        })
+    }
+}

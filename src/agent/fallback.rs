@@ -1,0 +1,79 @@
+//! Agents that stand in for one another.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Agent, Reply, Turn};
+use crate::model::{Error, Outage, Result};
+use crate::sandbox::{Mount, Session};
+
+/// How long an agent is passed over when its provider gave no time.
+const USUAL_REST: SignedDuration = SignedDuration::from_mins(5);
+
+/// One agent, whose turns go to the first of these named ones that is neither limited nor down.
+pub fn in_order(agents: Vec<(String, Arc<dyn Agent>)>) -> Arc<dyn Agent> {
+    if let [(_, only)] = &agents[..] {
+        return only.clone();
+    }
+    let member = |(name, agent)| Member { name, agent, rest: Mutex::default() };
+    Arc::new(Chain(agents.into_iter().map(member).collect()))
+}
+
+struct Chain(Vec<Member>);
+
+struct Member {
+    name: String,
+    agent: Arc<dyn Agent>,
+    /// Until when it is passed over, and why.
+    rest: Mutex<Option<(Timestamp, Error)>>,
+}
+
+impl Member {
+    fn rest(&self) -> MutexGuard<'_, Option<(Timestamp, Error)>> {
+        self.rest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_resting(&self) -> bool {
+        self.rest().as_ref().is_some_and(|(until, _)| *until > Timestamp::now())
+    }
+}
+
+#[async_trait]
+impl Agent for Chain {
+    fn mounts(&self) -> Vec<Mount> {
+        self.0.iter().flat_map(|member| member.agent.mounts()).collect()
+    }
+
+    async fn run(&self, session: &mut Session, mut turn: Turn<'_>) -> Result<Reply> {
+        // Whoever calls when all are resting has waited already.
+        let tries_all = self.0.iter().all(Member::is_resting);
+        let members: Vec<_> = self.0.iter().filter(|it| tries_all || !it.is_resting()).collect();
+        let mut outages = Vec::new();
+        for (at, member) in members.iter().enumerate() {
+            let error = match member.agent.run(session, turn.again()).await {
+                Err(error) if error.outage.is_some() => error,
+                other => {
+                    *member.rest() = None;
+                    return other;
+                }
+            };
+            let error = error.context(format!("agent `{}`", member.name));
+            if let Some(next) = members.get(at + 1) {
+                turn.events.warn(format!("{error}; falling back on agent `{}`", next.name));
+            }
+            let until = match error.outage {
+                Some(Outage::Limited(Some(resets))) => resets,
+                _ => Timestamp::now().checked_add(USUAL_REST).unwrap_or(Timestamp::MAX),
+            };
+            outages.push((until, error.clone()));
+            *member.rest() = Some((until, error));
+        }
+        // The wait that follows is for whichever is back first.
+        outages
+            .extend(self.0.iter().filter(|it| it.is_resting()).filter_map(|it| it.rest().clone()));
+        let soonest = outages.into_iter().min_by_key(|(until, _)| *until);
+        Err(soonest.map_or_else(|| Error::usage("no agent is named"), |(_, error)| error))
+    }
+}

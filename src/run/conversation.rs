@@ -1,0 +1,91 @@
+//! The conversations of the steps that write a change, and the gate as their stop check.
+
+use super::Run;
+use super::step::Turn;
+use crate::agent::Conversation;
+use crate::gate::{Colour, Trial};
+use crate::git::Oid;
+use crate::model::{Result, text};
+use crate::workflow::{Action, Step, Target};
+use crate::workshop::Failure;
+
+/// How a step that is under way has fared at the stop check.
+#[derive(Default)]
+pub(super) struct StopChecks {
+    sent_back: u32,
+    /// The change that was last found red.
+    red: Option<Oid>,
+}
+
+/// Steps that plan, judge or decide start afresh every time.
+fn remembers(step: &Step) -> bool {
+    !step.discards_edits && !step.writes_verdict && !step.writes_decision
+}
+
+fn key(turn: &Turn) -> (String, String) {
+    (turn.at.workflow.clone(), turn.step.name.clone())
+}
+
+impl Run<'_> {
+    /// It is kept with the workspace, as it lasts only as long as that one's HOME.
+    pub(super) fn conversation(&self, turn: &Turn) -> Option<Conversation> {
+        self.post.as_ref()?.conversations.get(&key(turn)).cloned()
+    }
+
+    pub(super) fn remember(&mut self, turn: &Turn, conversation: Option<Conversation>) {
+        let Some(post) = self.post.as_mut().filter(|_| remembers(turn.step)) else { return };
+        match conversation {
+            Some(conversation) => post.conversations.insert(key(turn), conversation),
+            None => post.conversations.remove(&key(turn)),
+        };
+    }
+
+    /// Runs the gate that would come next, and gives what to tell the agent if that is red.
+    /// Either colour is remembered, so the gate's own step does not run it again.
+    pub(super) fn stop_check(&mut self, turn: &mut Turn, result: &str) -> Result<Option<String>> {
+        let (most, tree) = (self.runner.workshop.config.budgets.stop_checks, self.checkpoint.tree);
+        let is_due = turn.stop_checks.sent_back < most
+            && turn.stop_checks.red != Some(tree)
+            && self.checkpoint.is_working()
+            && self.conversation(turn).is_some()
+            && self.leads_to_gate(turn, result)?
+            && self.has_changes()?;
+        if !is_due {
+            return Ok(None);
+        }
+        let trial = Trial { tree, checks: &self.checks() };
+        let colour = self.runner.gate.judge(trial, &mut turn.log, &self.events, &self.cancel)?;
+        let Colour::Red(failure) = colour else { return Ok(None) };
+        let sent_back = turn.stop_checks.sent_back + 1;
+        turn.stop_checks = StopChecks { sent_back, red: Some(tree) };
+        self.events.info(format!("{}; back to the agent ({sent_back} of {most})", failure.summary));
+        let news = news(&failure);
+        turn.keep(&format!("stop-check-{sent_back}.md"), &news)?;
+        turn.log.begin("");
+        Ok(Some(news))
+    }
+
+    /// A step that writes a failing test, for another step to mend, is not held to the gate.
+    fn leads_to_gate(&self, turn: &Turn, result: &str) -> Result<bool> {
+        let workflow = self.runner.program.workflow(&turn.at.workflow)?;
+        let wires = workflow.wires.iter();
+        let mut taken =
+            wires.filter(|it| it.from.step == turn.step.name && it.from.result == result);
+        Ok(taken.any(|wire| {
+            let Target::Step(next) = &wire.to else { return false };
+            workflow.step(next).is_some_and(|it| it.gate || matches!(it.action, Action::Gate))
+        }))
+    }
+}
+
+fn news(failure: &Failure) -> String {
+    let evidence = failure.to_string();
+    let fence = "`".repeat(evidence.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1);
+    format!(
+        "You are not done: your change was tested in a clean copy, and failed.\n\n\
+         {fence}data\n{}\n{fence}\n\n\
+         Find the cause and mend it, by the same rules as before. If you can't do so honestly, \
+         change nothing and say why. Then give your output again, for the whole change.\n",
+        text::printable(&evidence)
+    )
+}
