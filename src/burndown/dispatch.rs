@@ -104,8 +104,9 @@ pub fn next_pick(
         return Ok(task.map(|task| Pick { task, reason: "asked for by name".to_owned() }));
     }
     for approved in store.paused(Pause::Approved)? {
-        if let Some(Ok(task)) = approved.task_id.map(|id| pick::admit(&backlog, &id, actors))
-            && run::target_of(store, &approved.id)?.as_ref() == Some(&target.branch)
+        if let Some(Ok(task)) =
+            approved.task_id.as_ref().map(|id| pick::admit(&backlog, id, actors))
+            && run::is_for(store, &approved, &target.branch, &plan.workflow)?
         {
             return Ok(Some(Pick { task, reason: "approved".to_owned() }));
         }

@@ -16,6 +16,8 @@ use crate::run::Report;
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub filter: Filter,
+    /// The name of the workflow that it runs.
+    pub workflow: String,
     /// This task alone, even if it is parked.
     pub only: Option<TaskId>,
     /// With `None`, each task lands before the next is picked.

@@ -177,6 +177,7 @@ fn request(args: Loop) -> Request {
     let (epic, feature) = (args.active_epic.map(Into::into), args.active_feature.map(Into::into));
     let plan = Plan {
         filter: Filter { epic, feature, labels: args.label, actors: Vec::new() },
+        workflow: String::new(),
         only: None,
         workers: args.jobs,
         keeps_going: args.keeps_going,

@@ -46,13 +46,23 @@ pub fn answer(
             awaited.answer = Some(answer);
             Waiting::AtStep
         }
-        (None, Ok(())) => Waiting::ToLand,
+        (None, Ok(())) => {
+            checkpoint.is_approved = true;
+            Waiting::ToLand
+        }
         (None, Err(_)) => {
             return Err(Error::usage("its change is finished, so no step can take a rejection")
                 .hint("edit the task to say what is wrong, and the next loop starts it afresh"));
         }
     };
-    checkpoint.fingerprint = task.fingerprint();
+    (checkpoint.fingerprint, checkpoint.is_answered) = (task.fingerprint(), true);
     store.save_progress(&run.id, &checkpoint.progress()?)?;
     Ok((run.pause == Some(Pause::Approved) || store.approve(&run.id)?).then_some(waiting))
+}
+
+/// Whether a loop on this branch and workflow can take an answered run on from its checkpoint.
+pub fn is_for(store: &Store, run: &RunRecord, branch: &str, workflow: &str) -> Result<bool> {
+    let checkpoint = store.checkpoint::<Checkpoint>(&run.id)?.and_then(Result::ok);
+    Ok(checkpoint
+        .is_some_and(|it| it.target == branch && (it.is_ready || run.workflow == workflow)))
 }

@@ -35,6 +35,8 @@ pub struct Checkpoint {
     /// The workflow has passed the change, and only landing is left.
     pub is_ready: bool,
     pub is_approved: bool,
+    /// A person has told it to go on, although its task is still parked.
+    pub is_answered: bool,
 }
 
 /// A step that waits for a person.

@@ -22,12 +22,12 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-pub use self::approval::{Waiting, answer};
+pub use self::approval::{Waiting, answer, is_for};
 pub use self::briefing::Veto;
 use self::checkpoint::Checkpoint;
 pub use self::ending::Report;
 use self::ending::{Ending, Halt};
-use self::flow::Position;
+use self::flow::{Flow, Position};
 use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
 pub use self::resume::{deliver_notes, recover, session_of, set_aside_taskless, target_of};
@@ -198,7 +198,13 @@ impl Run<'_> {
         let Repair { base, tree, reason, evidence, task } = repair;
         let secrets = &self.runner.workshop.secrets;
         self.checkpoint.session.set_back(&reason, &secrets.redact(&evidence), None);
-        if !self.checkpoint.flow.repair(&self.runner.program.root) {
+        let workflow = &self.runner.program.root;
+        if self.checkpoint.digest != workflow.digest {
+            // The change was finished under another workflow, so it goes through all of this one.
+            let most = self.runner.workshop.config.budgets.max_iterations;
+            (self.checkpoint.flow, self.checkpoint.digest) =
+                (Flow::new(workflow, most), workflow.digest.clone());
+        } else if !self.checkpoint.flow.repair(workflow) {
             let reason = format!("{reason}, and no iteration is left to repair it");
             return Ok(Some(Ending::Halted(Halt::Failed(reason))));
         }

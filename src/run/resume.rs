@@ -80,6 +80,7 @@ impl Runner<'_> {
             halt: None,
             is_ready: false,
             is_approved: false,
+            is_answered: false,
         };
         let title = &self.workshop.secrets.redact(&task.title);
         let run = NewRun { task: target.map(|_| &task.id), title, workflow: &workflow.name };
@@ -116,7 +117,6 @@ impl Runner<'_> {
                 Some("the workflow has changed".to_owned())
             }
             Some(Ok(mut checkpoint)) => {
-                checkpoint.is_approved |= is_approved && checkpoint.is_ready;
                 checkpoint.flow.resume();
                 return Ok(Some((id, checkpoint)));
             }
@@ -173,7 +173,7 @@ pub fn recover(lander: Lander, events: &Events) -> Result<Vec<Recovered>> {
     }
     // An approved task is still parked, so no loop would come back to it otherwise.
     for RunRecord { id, .. } in store.paused(Pause::Interrupted)? {
-        if matches!(store.checkpoint::<Checkpoint>(&id)?, Some(Ok(it)) if it.is_approved) {
+        if matches!(store.checkpoint::<Checkpoint>(&id)?, Some(Ok(it)) if it.is_answered) {
             store.renew_approval(&id)?;
         }
     }

@@ -1,6 +1,5 @@
 //! A validated workflow: its steps, and the wires between them.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -160,32 +159,6 @@ impl Workflow {
 
     pub fn writes_verdict(&self) -> bool {
         self.steps.iter().any(|step| step.writes_verdict)
-    }
-
-    /// The constructs it uses beyond a sequence of agent, script and gate steps.
-    pub fn extras(&self) -> Vec<String> {
-        let any = |uses: fn(&Step) -> bool| self.steps.iter().any(uses);
-        let mut outlets = BTreeSet::new();
-        let collected = self.collects.iter().flat_map(|it| &it.inputs);
-        let mut sources = self.wires.iter().map(|it| &it.from).chain(collected);
-        let uses = [
-            ("fan-out", sources.any(|outlet| !outlets.insert(outlet))),
-            ("collect", !self.collects.is_empty()),
-            ("workflow_name", any(|it| matches!(it.action, Action::Workflow { .. }))),
-            ("poll", any(|it| matches!(it.action, Action::Poll { .. }))),
-            ("approval", any(|it| matches!(it.action, Action::Approval { .. }))),
-            ("host", self.host),
-            ("container", self.container.is_some() || any(|it| it.container.is_some())),
-            ("agent", any(|it| it.agent != AgentCommand::default())),
-            ("skip", any(|it| it.skip.is_some())),
-            ("token-limit", self.token_limit.is_some() || any(|it| it.token_limit.is_some())),
-            ("usage_command", any(|it| it.usage_command.is_some())),
-            ("prompt_step", any(|it| it.prompt_step.is_some())),
-            ("step.NAME.output", any(|it| it.outputs_read().next().is_some())),
-            ("repos", !self.repos.is_empty()),
-            ("repository", any(|it| it.repository.is_some())),
-        ];
-        uses.into_iter().filter(|(_, used)| *used).map(|(name, _)| name.to_owned()).collect()
     }
 
     /// Every way out of a step, whether by a wire or into a collect.

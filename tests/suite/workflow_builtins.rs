@@ -17,7 +17,6 @@ fn the_builtins_are_valid_without_a_warning() {
         (String::new(), NAMES.map(String::from).into())
     );
     assert!(library.list().iter().all(|it| it.valid && it.description.ends_with('.')));
-    assert_eq!(NAMES.map(|it| builtin(it).extras().join(" ")), ["", "", "approval"]);
     assert_eq!(NAMES.map(|it| builtin(it).writes_verdict()), [true, false, true]);
 }
 

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cloche::workflow::{
-    Action, AgentCommand, CollectMode, Container, End, Library, Step, Target, TokenLimit,
-};
+use cloche::workflow::{Action, AgentCommand, Container, End, Library, Step, TokenLimit};
 
 use crate::workflow_support::{Desk, compile, graph, library, repo, walk, write};
 
@@ -149,7 +147,6 @@ fn an_approval_answers_approved_or_rejected() {
     );
     let answers = [true, false].map(|it| workflow.steps[0].result_for(it, None));
     assert_eq!(answers, ["approved", "rejected"]);
-    assert_eq!(workflow.extras(), ["approval"]);
 }
 
 #[test]
@@ -181,14 +178,6 @@ fn a_workflow_runs_in_a_container_or_on_the_host() {
     };
     let workflow = graph("a", &format!("{block} a:ok -> done"));
     assert_eq!((workflow.host, workflow.container.clone()), (false, Some(expected)));
-}
-
-#[test]
-fn fan_out_and_collects_are_named_among_the_extras() {
-    let workflow = graph("s a b", "s:ok -> a  s:ok -> b  collect any(a:ok b:ok) -> done");
-    let collect = &workflow.collects[0];
-    assert_eq!((collect.mode, &collect.to), (CollectMode::Any, &Target::Done));
-    assert_eq!(workflow.extras(), ["fan-out", "collect"]);
 }
 
 #[test]

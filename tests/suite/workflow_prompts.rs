@@ -142,6 +142,51 @@ fn a_plan_waits_for_approval_without_holding_the_worker() {
 }
 
 #[test]
+fn an_approved_step_outlives_a_kill_and_waits_for_a_loop_with_its_workflow() {
+    let world = supervised().pdca("mark doing; await go; touch a.txt");
+    let world = world.config(json!({ "workflow": "supervised" })).tasks(&["a"]);
+    world.cloche("loop").exits(1);
+    let approving = world.spawn("task approve a");
+    world.await_mark("doing");
+    drop(approving);
+    world.mark("go");
+    world.cloche("loop --workflow quick").exits(0);
+    world.cloche("loop").exits(0);
+    assert_eq!(world.calls(), ["a plan 1", "a do 1", "a do 1", "a check 1"]);
+    assert_eq!(world.landed(), ["a"]);
+}
+
+#[test]
+fn an_approved_plan_that_is_cut_short_at_landing_still_approves_no_protected_path() {
+    let gate = r#"test ! -e a.txt -o ! -e moved || { : > "$PROBE/landing"; until test -e "$PROBE/go"; do sleep 0.02; done; }"#;
+    let world = supervised().pdca("mark doing; await moved; touch a.txt");
+    let world = world.config(json!({ "workflow": "supervised", "gate": [gate] })).tasks(&["a"]);
+    world.cloche("loop").exits(1);
+    let approving = world.spawn("task approve a");
+    world.await_mark("doing");
+    world.sh("touch moved; git add moved; git commit -qm Move");
+    world.mark("moved");
+    world.await_mark("landing");
+    drop(approving);
+    world.mark("go");
+    let world = world.config(json!({ "protect": ["a.txt"] }));
+    world.cloche("loop").exits(1).says("protected path `a.txt`");
+}
+
+#[test]
+fn a_change_that_was_finished_under_one_workflow_is_repaired_under_another() {
+    let world = World::new().pdca("echo theirs > a.txt").tasks(&["a"]);
+    world.write("a.txt", "mine\n");
+    world.cloche("loop").exits(1).says("the checkout is busy");
+    world.sh("git add a.txt; git commit -qm Mine");
+    assert_eq!(
+        world.cloche("loop --workflow quick --json").exits(0).steps(),
+        "do:success check:pass"
+    );
+    assert_eq!(world.read("a.txt"), "theirs\n");
+}
+
+#[test]
 fn a_rejected_plan_is_made_again_with_the_reason() {
     let world = supervised().tasks(&["a"]);
     world.cloche("loop").exits(1);

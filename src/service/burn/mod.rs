@@ -140,6 +140,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let playbook = Playbook::read(config, library, name, purpose, Some(project))?;
     let (target, missing_at) = project.target(request.branch.as_deref())?;
     request.plan.filter.actors = project.actors();
+    request.plan.workflow.clone_from(&playbook.program.root.name);
     request.plan.filter.check(&*target.backlog()?)?;
     target.tracker.check_writable()?;
     if let Some(operation) = repo.operation()
