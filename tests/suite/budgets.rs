@@ -115,7 +115,8 @@ fn a_task_is_stopped_at_its_cap_mid_step_and_the_loop_goes_on() {
 #[test]
 fn a_tasks_cap_covers_its_failed_runs_until_it_is_retried() {
     let model = running("touch broken");
-    let budgets = json!({"budgets": {"max_iterations": 1, "task": {"max_cost": 0.5}}});
+    let budgets =
+        json!({"budgets": {"max_iterations": 1, "stop_checks": 0, "task": {"max_cost": 0.5}}});
     let world = need!(claude(&model)).config(budgets).tasks(&["a"]);
     let status =
         || world.cloche("loop --json").exits(1).events("task_finished")[0]["status"].clone();

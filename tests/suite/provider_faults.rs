@@ -36,6 +36,7 @@ for_each_agent![
     a_spell_of_faults_is_waited_out_within_the_step,
     a_conversation_that_grew_too_long_fails_its_step_alone,
     a_signal_during_a_tool_keeps_the_work,
+    a_cap_ends_the_step_at_its_next_request,
 ];
 
 fn world((kind, program): &Agent, model: &Model, budgets: Value) -> World {
@@ -157,6 +158,14 @@ fn a_signal_during_a_tool_keeps_the_work(agent: Agent) {
         assert_untried(&world, "a");
         assert_eq!(world.sh("git show cloche/task/a:a.txt"), "once");
     }
+}
+
+fn a_cap_ends_the_step_at_its_next_request(agent: Agent) {
+    let model = Model::start(|_| Answer::bash("echo more >> a.txt"));
+    let world = world(&agent, &model, json!({"loop": {"max_tokens": 2000}}));
+    world.cloche("loop").exits(4).says(&format!("has used {} of its 2000", model.served().total()));
+    assert_eq!(world.sh("git show cloche/task/a:a.txt"), "more\nmore");
+    assert_untried(&world, "a");
 }
 
 #[test]
