@@ -112,6 +112,8 @@ async fn mends_a_red_gate_in_one_step_and_lands_from_docker(real: Real) {
     let warnings: Vec<_> =
         ran.events("log").into_iter().filter(|it| it["level"] == "warning").collect();
     assert_eq!(warnings, [Value::Null; 0]);
+    let metered = ran.events("loop_finished")[0]["usage"].take();
+    assert_eq!(serde_json::from_value(metered).ok(), Some(model.served()));
     assert_eq!(world.sh(&format!("grep -rlF '{}' . \"$HOME\" || :", model.key())), "");
 }
 
