@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::pick::{self, Pick};
 use super::streak::Streak;
-use super::{Plan, Summary};
+use super::{Plan, Summary, publish};
 use crate::landing::{Desk, Inbox, Lander, Target};
 use crate::model::{Error, Event, Result, RunId, Status, TaskId};
 use crate::run::{self, Report, Runner, Seat};
@@ -226,6 +226,8 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             self.close("a task did not land");
         }
         self.streak.add(&report);
+        let published = publish::after(self.runner, self.lander, &report, &self.streak);
+        published.unwrap_or_else(|error| self.fail(error));
         // A run that was held and then approved ends twice.
         self.summary.reports.retain(|earlier| earlier.run != report.run);
         self.summary.reports.push(report);

@@ -4,6 +4,7 @@ mod base;
 mod dispatch;
 pub mod hooks;
 pub mod pick;
+mod publish;
 mod streak;
 
 pub use self::base::{check_base, red_base};

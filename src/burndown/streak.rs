@@ -23,6 +23,11 @@ impl Streak {
         self.runs.push(report.run.clone());
     }
 
+    /// Whether the last failures may well be excused yet, which a note that is pushed can't be.
+    pub fn is_suspect(&self) -> bool {
+        matches!(self.cause, Some(Cause::Agent(_))) || self.runs.len() > 1
+    }
+
     /// Fails if the loop should stop, and then takes back the attempts that the streak cost.
     pub fn check(&mut self, runner: &Runner, target: &Target) -> Result<()> {
         let cause = match self.cause.as_ref().filter(|_| self.runs.len() >= LONG_ENOUGH) {
@@ -39,9 +44,12 @@ impl Streak {
             },
         };
         self.excuse(runner, &cause)?;
+        let is_first_noted =
+            target.upstream.is_some() && matches!(self.cause, Some(Cause::Gate(_)));
+        let excused = if is_first_noted { "all but the first" } else { "these runs" };
         let (count, last) = (self.runs.len(), self.runs.last().cloned().unwrap_or_default());
         Err(Error::unusable(format!("{count} tasks in a row failed for one cause: {cause}"))
-            .hint(format!("see `cloche logs {last}`; these runs cost their tasks no attempt")))
+            .hint(format!("see `cloche logs {last}`; {excused} cost their tasks no attempt")))
     }
 
     fn excuse(&self, runner: &Runner, cause: &str) -> Result<()> {

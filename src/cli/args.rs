@@ -245,6 +245,9 @@ pub struct Settings {
     /// pdca, quick or one of your own
     #[arg(long)]
     workflow: Option<String>,
+    /// commit to the local branch, or push to the remote's
+    #[arg(long, value_name = "HOW")]
+    deliver: Option<String>,
     #[command(flatten)]
     means: Means,
 }
@@ -273,7 +276,7 @@ pub struct Means {
 
 impl From<Means> for Settings {
     fn from(means: Means) -> Self {
-        Self { workflow: None, means }
+        Self { means, ..Self::default() }
     }
 }
 
@@ -281,6 +284,7 @@ impl Settings {
     pub fn flags(&self) -> Vec<Flag> {
         let given = [
             ("workflow", "--workflow", &self.workflow),
+            ("deliver", "--deliver", &self.deliver),
             ("sandbox.type", "--sandbox", &self.means.sandbox),
             ("profile", "--profile", &self.means.profile),
             ("budgets.loop.max_cost", "--max-cost", &self.means.max_cost),

@@ -59,6 +59,7 @@ pub static KEYS: &[Key] = &[
     key!("gate_retries", gate_retries, at_least(0)),
     key!("workflow", workflow, read::line),
     key!("allow_host_steps", allow_host_steps, read::switch),
+    key!("deliver", deliver, read::choice),
     key!("tracker.type", tracker.kind, read::choice),
     key!("sandbox.type", sandbox.kind, read::choice),
     key!("sandbox.image", sandbox.image, some(read::image)),

@@ -52,6 +52,7 @@ pub struct Config {
     pub workflow: String,
     /// Whether a workflow's `host` block may run steps outside the sandbox.
     pub allow_host_steps: bool,
+    pub deliver: Delivery,
     pub tracker: TrackerConfig,
     pub sandbox: SandboxConfig,
     pub agents: BTreeMap<String, AgentConfig>,
@@ -75,6 +76,7 @@ impl Default for Config {
             gate_retries: 0,
             workflow: "pdca".to_owned(),
             allow_host_steps: false,
+            deliver: Delivery::Commit,
             tracker: TrackerConfig::default(),
             sandbox: SandboxConfig::default(),
             agents: BTreeMap::new(),
@@ -126,6 +128,18 @@ impl Default for HooksConfig {
     fn default() -> Self {
         Self { commands: BTreeMap::new(), timeout: Some(Duration::from_secs(30)) }
     }
+}
+
+/// Where a change that has passed goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Commit,
+    Push,
+}
+
+choice! {
+    Delivery { Commit = "commit", Push = "push" }
+    unsupported ["pr"]
 }
 
 /// Which agent plays which role.

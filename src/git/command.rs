@@ -5,8 +5,11 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use git2::Oid;
+use rustix::process::{Pid, Signal};
 
 use crate::model::{Error, Result};
 
@@ -36,7 +39,17 @@ pub(super) fn git<S: AsRef<OsStr>>(work_tree: &Path, args: impl IntoIterator<Ite
 }
 
 /// Runs a command from [`git`], and gives its standard output. `purpose` follows "cannot".
-pub(super) fn output(mut command: Command, input: &[u8], purpose: &str) -> Result<Vec<u8>> {
+pub(super) fn output(command: Command, input: &[u8], purpose: &str) -> Result<Vec<u8>> {
+    output_within(command, input, purpose, None)
+}
+
+/// The same, but git and all that it started are killed once `limit` has passed.
+pub(super) fn output_within(
+    mut command: Command,
+    input: &[u8],
+    purpose: &str,
+    limit: Option<Duration>,
+) -> Result<Vec<u8>> {
     let failed =
         |cause: &dyn std::fmt::Display| Error::unusable(format!("cannot {purpose}: {cause}"));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -46,14 +59,25 @@ pub(super) fn output(mut command: Command, input: &[u8], purpose: &str) -> Resul
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     let mut child =
         command.spawn().map_err(|cause| failed(&format!("git: {cause}")).hint("install git"))?;
-    let stdin = child.stdin.take();
+    let (stdin, group, started) = (child.stdin.take(), Pid::from_child(&child), Instant::now());
     let finished = std::thread::scope(|scope| {
         // A failed write means that git has ended, and its status says why.
         scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+        let (_running, ended) = mpsc::channel::<()>();
+        if let Some(limit) = limit {
+            scope.spawn(move || {
+                if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                    let _ = rustix::process::kill_process_group(group, Signal::KILL);
+                }
+            });
+        }
         child.wait_with_output()
     });
     let finished = finished.map_err(|cause| failed(&cause))?;
     if !finished.status.success() {
+        if let Some(limit) = limit.filter(|it| started.elapsed() >= *it) {
+            return Err(failed(&format!("it took over {}", humantime::format_duration(limit))));
+        }
         return Err(failed(&String::from_utf8_lossy(&finished.stderr).trim()));
     }
     Ok(finished.stdout)

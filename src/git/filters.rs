@@ -11,7 +11,7 @@ use super::command;
 use super::files::as_path;
 use crate::model::Result;
 
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+pub(super) const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 fn attribute<'a>(git: &'a Repository, path: &[u8], name: &str) -> Result<AttrValue<'a>> {
     Ok(AttrValue::from_bytes(git.get_attr_bytes(
@@ -71,6 +71,14 @@ pub(super) fn for_workspace<'a>(
         return Ok(Cow::Owned(smudge(git, path, blob.id())?));
     }
     Ok(Cow::Borrowed(blob.content()))
+}
+
+/// Whether these bytes are an LFS pointer whose object is nowhere to be had.
+pub(super) fn is_dangling(git: &Repository, path: &[u8], bytes: &[u8]) -> Result<bool> {
+    if !bytes.starts_with(LFS_POINTER) {
+        return Ok(false);
+    }
+    Ok(for_workspace(git, path, &git.find_blob(git.blob(bytes)?)?).is_err())
 }
 
 /// Whether a file in the user's checkout with these bytes is the blob `id`.

@@ -1,5 +1,6 @@
 //! The user's repository, and the workspaces made from its commits.
 
+mod ancestry;
 mod branch;
 mod checkout;
 mod command;
@@ -10,6 +11,7 @@ mod history;
 mod lock;
 mod merge;
 mod obeyed;
+mod remote;
 mod repo;
 mod tree;
 mod work_refs;
@@ -21,6 +23,7 @@ pub use git2::Oid;
 pub use history::History;
 pub use lock::RepoLock;
 pub use merge::Merged;
+pub use remote::Remote;
 pub use repo::Repo;
 pub use tree::{Change, Entry};
 pub use workspace::{Snapshot, Workspace};

@@ -2,7 +2,6 @@
 
 use git2::{ErrorCode, ObjectType, Oid};
 
-use super::commit::has_line;
 use super::{Repo, RepoLock, files};
 use crate::model::{Result, RunId, TaskId};
 
@@ -16,7 +15,7 @@ fn run_ref(run: &RunId) -> String {
 }
 
 impl Repo {
-    fn task_branch(&self, task: &TaskId) -> Result<String> {
+    pub fn task_branch(&self, task: &TaskId) -> Result<String> {
         // A ref is a file, so a branch can't be below another, and its name must fit in 255 bytes.
         let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/task")?).is_some();
         let mut name = task.escaped();
@@ -85,16 +84,15 @@ impl Repo {
 
     fn may_replace(&self, branch: &str) -> Result<bool> {
         let Some(tip) = self.find_tip(branch)? else { return Ok(true) };
-        let git = self.git()?;
-        let commit = git.find_commit(tip)?;
-        let tree = commit.tree_id().to_string();
-        let ours = has_line(&commit, |it| {
-            it.starts_with(KEPT.as_bytes()) && it.ends_with(tree.as_bytes())
-        });
-        Ok(ours && matches!(self.checkout_of(branch), Ok(None)))
+        Ok(self.is_kept(tip)? && matches!(self.checkout_of(branch), Ok(None)))
     }
 
-    fn delete_ref(&self, name: &str) -> Result<()> {
+    /// Whether this is work as cloche kept it aside.
+    pub fn is_kept(&self, commit: Oid) -> Result<bool> {
+        self.is_sealed(commit, KEPT)
+    }
+
+    pub(super) fn delete_ref(&self, name: &str) -> Result<()> {
         match self.git()?.find_reference(name) {
             Err(cause) if cause.code() == ErrorCode::NotFound => Ok(()),
             found => Ok(found?.delete()?),

@@ -90,6 +90,29 @@ impl Lander<'_> {
         serde_json::to_value(self.target.backlog()?.get(task)).map_err(Error::unusable)
     }
 
+    /// Moves the branch to a commit that is the remote's already. With `rows`, which must be all
+    /// that changes in the backlog, the user's other edits to that file stay.
+    pub(super) fn fast_forward(
+        &self,
+        branch: &LockedBranch,
+        new: Oid,
+        rows: Option<Vec<Row>>,
+    ) -> Result<(), Blocked> {
+        let (target, old) = (self.target, branch.tip()?);
+        let spliced = target.backlog_path.clone().filter(|_| rows.is_some());
+        let (name, rows, edits) = (target.branch.clone(), rows.unwrap_or_default(), Vec::new());
+        let task = serde_json::Value::Null;
+        let intent = Intent { branch: name, old, new, spliced, rows, edits, closes: None, task };
+        let update = self.update(branch, &intent, true)?;
+        if let Some(file) = target.tracker.file().filter(|_| intent.spliced.is_some()) {
+            file.take_rows(&intent.rows)?;
+        }
+        self.store.write_intent(&intent)?;
+        update.map(Update::apply).transpose()?;
+        branch.move_to(new, &format!("cloche: follow {}", target.name()))?;
+        Ok(self.store.clear_intent(None)?)
+    }
+
     fn update(
         &self,
         branch: &LockedBranch,
@@ -242,7 +265,7 @@ impl Lander<'_> {
         }
         target.repo.drop_kept(task)?;
         target.repo.unpin(run)?;
-        let outcome = landed(&target.branch, commit);
+        let outcome = landed(&target.name(), commit);
         self.store.clear_intent(Some((run, &outcome)))?;
         Ok(Some(outcome))
     }

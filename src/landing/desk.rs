@@ -9,9 +9,9 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::queue::{Queue, Ticket, Track, Try};
-use super::{Lander, Landing, Protected, Repair, Submission, advance, holds, message};
+use super::{Lander, Landing, Protected, Repair, Submission, Upstream, advance, holds, message};
 use crate::gate::{Colour, Gate, Trial};
-use crate::git::{Blocked, Merged, Oid};
+use crate::git::{Blocked, LockedBranch, Merged, Oid};
 use crate::model::{Error, Event, Result, Secrets, Task, TaskId, text};
 use crate::tracker::{Backlog, Edit};
 use crate::workshop::{Failure, Log};
@@ -42,6 +42,12 @@ enum End {
     Known(Landing),
     Conflict(Vec<String>),
     Red(Oid, Failure),
+}
+
+/// How a commit gets onto the target.
+enum Way<'a> {
+    Local(LockedBranch<'a>),
+    Remote(&'a Upstream),
 }
 
 impl From<Error> for End {
@@ -135,8 +141,10 @@ impl Clerk<'_, '_> {
         let Submission { run, task, summary, .. } = &waiting.submission;
         let Desk { lander, admit, secrets, .. } = self.desk;
         let (target, repo) = (lander.target, &lander.target.repo);
-        let branch = repo.lock_branch(&target.branch, lander.lock)?;
-        let tip = branch.tip()?;
+        let (way, tip) = match &target.upstream {
+            Some(upstream) => (Way::Remote(upstream), upstream.fetch(&target.branch)?),
+            None => (Way::Local(repo.lock_branch(&target.branch, lander.lock)?), target.tip()?),
+        };
         if repo.tree_of(tip)? != onto {
             return Ok(Try::Moved);
         }
@@ -158,17 +166,32 @@ impl Clerk<'_, '_> {
             return Ok(Try::Refused(End::Known(refusal)));
         }
         let message = message::of_task(task, run, summary);
-        let (edits, closes) =
-            (std::slice::from_ref(&waiting.close), (run.clone(), task.id.clone()));
-        let commit =
-            lander.advance(&branch, built, &secrets.redact(&message), edits, Some(closes))?;
-        Ok(Try::Landed(End::Known(Landing::Landed(advance::landed(&target.branch, commit)))))
+        let (message, edits) = (secrets.redact(&message), std::slice::from_ref(&waiting.close));
+        let outcome = match way {
+            Way::Local(branch) => {
+                let closes = Some((run.clone(), task.id.clone()));
+                let commit = lander.advance(&branch, built, &message, edits, closes)?;
+                Some(advance::landed(&target.branch, commit))
+            }
+            Way::Remote(upstream) if lander.push(upstream, (tip, built), &message, edits)? => {
+                lander.confirm(run, &task.id, tip)?
+            }
+            Way::Remote(_) => None,
+        };
+        Ok(outcome.map_or(Try::Moved, |it| Try::Landed(End::Known(Landing::Landed(it)))))
     }
 
     fn explain(&self, submission: &Submission, end: End) -> Result<Landing> {
         let target = self.desk.lander.target;
-        let (repo, branch) = (&target.repo, &target.branch);
+        let (repo, branch) = (&target.repo, target.name());
         let base = self.tip.unwrap_or(submission.base);
+        // The push of a process that was killed may have arrived after this one started.
+        if !matches!(end, End::Known(Landing::Landed(_)))
+            && let Some(outcome) =
+                self.desk.lander.confirm(&submission.run, &submission.task.id, submission.base)?
+        {
+            return Ok(Landing::Landed(outcome));
+        }
         let (tree, reason, output) = match end {
             End::Known(landing) => return Ok(landing),
             End::Red(built, Failure { summary, output }) => {

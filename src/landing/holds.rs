@@ -30,6 +30,22 @@ pub fn reason(
     Ok((!reasons.is_empty()).then(|| format!("the change {}", reasons.join(", and "))))
 }
 
+/// Why this change, which nobody has approved, may not even be on a branch of the remote.
+pub fn against_pushing(
+    repo: &Repo,
+    protected: &Protected,
+    secrets: &Secrets,
+    onto: Oid,
+    built: Oid,
+) -> Result<Option<String>> {
+    let changes = repo.changes(onto, built)?;
+    // CI runs what is pushed, with the repository's secrets.
+    let ci = changes.iter().find(|it| protected.is_ci(&it.name())).map(|it| {
+        format!("changes the CI definition {}", text::some_of(&[secrets.redact(&it.name())]))
+    });
+    Ok(leak(repo, secrets, &changes)?.or(ci).map(|it| format!("it {it}")))
+}
+
 fn deletion(repo: &Repo, onto: Oid, changes: &[Change]) -> Result<Option<String>> {
     let arrived: HashSet<Oid> = changes.iter().filter_map(|it| Some(it.new?.id)).collect();
     let empty = Oid::hash_object(git2::ObjectType::Blob, b"")?;

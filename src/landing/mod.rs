@@ -2,10 +2,12 @@
 
 mod advance;
 mod desk;
+mod follow;
 mod holds;
 mod message;
 mod notes;
 mod protected;
+mod push;
 pub mod queue;
 mod target;
 
@@ -16,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::advance::{Lander, Recovered};
 pub use self::desk::{Desk, Inbox};
 pub use self::protected::Protected;
+pub use self::push::Upstream;
 pub use self::target::Target;
 use crate::git::Oid;
 use crate::model::{Error, Events, Outcome, RunId, Task};

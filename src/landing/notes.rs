@@ -37,6 +37,9 @@ impl Lander<'_> {
         if target.backlog_path.is_none() {
             return Ok(self.record(notes)?);
         }
+        if let Some(upstream) = &target.upstream {
+            return Ok(self.push_notes(upstream, notes)?);
+        }
         let branch = target.repo.lock_branch(&target.branch, self.lock)?;
         let tree = target.repo.tree_of(branch.tip()?)?;
         self.advance(&branch, tree, &message::of_notes(notes), notes, None).map(drop)

@@ -7,12 +7,25 @@ use globset::{GlobBuilder, GlobSet};
 
 use crate::model::{Error, Result};
 
-/// What cloche, CI, git or the user's own tools obey. A folder's name covers all that is in it.
+/// What cloche, git or the user's own tools obey. A folder's name covers all that is in it.
 const MACHINERY: &[&str] = &[
     ".norma",
     ".cloche",
     "**/*.cloche",
     ".beads",
+    ".husky",
+    ".githooks",
+    ".git-hooks",
+    ".pre-commit-config.yaml",
+    "lefthook.yml",
+    ".lefthook.yml",
+    "**/.gitattributes",
+    ".gitmodules",
+    ".lfsconfig",
+];
+
+/// What CI obeys.
+const CI: &[&str] = &[
     ".github/workflows",
     ".github/actions",
     ".gitea/workflows",
@@ -29,15 +42,6 @@ const MACHINERY: &[&str] = &[
     "Jenkinsfile",
     "azure-pipelines.yml",
     "bitbucket-pipelines.yml",
-    ".husky",
-    ".githooks",
-    ".git-hooks",
-    ".pre-commit-config.yaml",
-    "lefthook.yml",
-    ".lefthook.yml",
-    "**/.gitattributes",
-    ".gitmodules",
-    ".lfsconfig",
 ];
 
 /// Agents' settings, rules and skills.
@@ -80,6 +84,7 @@ const LONGEST_CHAIN: usize = 8;
 pub struct Protected {
     all: Paths,
     agents: Paths,
+    ci: Paths,
     /// The user's own patterns and the files that their commands run.
     added: Vec<String>,
 }
@@ -94,7 +99,8 @@ impl Protected {
         let files = files.into_iter().chain(commands.into_iter().flat_map(scripts_run_by));
         let mut files: Vec<_> =
             files.filter_map(|it| Some(tidy(&it)?.to_str()?.to_owned())).collect();
-        let builtin = Paths::new(MACHINERY.iter().chain(AGENTS).map(|it| (*it).to_owned()))?;
+        let builtin =
+            Paths::new(MACHINERY.iter().chain(CI).chain(AGENTS).map(|it| (*it).to_owned()))?;
         files.retain(|it| !builtin.has(it) && !Path::new(it).starts_with(".git"));
         files.sort();
         files.dedup();
@@ -108,6 +114,7 @@ impl Protected {
         Ok(Self {
             all: Paths::new(builtin.patterns.into_iter().chain(anchored).chain(named))?,
             agents: Paths::new(AGENTS.iter().map(|it| (*it).to_owned()))?,
+            ci: Paths::new(CI.iter().map(|it| (*it).to_owned()))?,
             added: [patterns, &files].concat(),
         })
     }
@@ -117,7 +124,12 @@ impl Protected {
         let text = |path: &Path| Some(tidy(path)?.to_string_lossy().to_lowercase());
         let links: Vec<_> =
             links.iter().filter_map(|(from, to)| text(from).zip(text(to))).collect();
-        Ok(Self { all: self.all.through(&links)?, agents: self.agents.through(&links)?, ..self })
+        Ok(Self {
+            all: self.all.through(&links)?,
+            agents: self.agents.through(&links)?,
+            ci: self.ci.through(&links)?,
+            ..self
+        })
     }
 
     /// `path` is a file or a symlink. One in the place of a folder would stand in for all below it.
@@ -125,6 +137,10 @@ impl Protected {
         let is_in_the_way =
             || path.eq_ignore_ascii_case(WORKFLOWS) || self.all.below(path).next().is_some();
         self.all.has(path) || is_in_the_way()
+    }
+
+    pub fn is_ci(&self, path: &str) -> bool {
+        self.ci.has(path) || self.ci.below(path).next().is_some()
     }
 
     pub fn is_agent_setting(&self, path: &str) -> bool {

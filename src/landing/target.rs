@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Upstream;
 use crate::git::{Change, Entry, Oid, Repo};
 use crate::model::{Result, TaskId};
-use crate::tracker::{self, Backlog, Edit, Row, Tracker};
+use crate::tracker::{self, Backlog, Edit, Landed, Row, Tracker};
 
 pub struct Target {
     pub repo: Arc<Repo>,
@@ -15,6 +16,8 @@ pub struct Target {
     pub branch: String,
     /// The backlog's path, if commits carry it.
     pub(super) backlog_path: Option<Vec<u8>>,
+    /// With this, the branch that counts is the remote's.
+    pub upstream: Option<Upstream>,
 }
 
 impl Target {
@@ -32,11 +35,29 @@ impl Target {
         {
             backlog_path = Some(bytes(path).to_vec());
         }
-        Ok(Self { repo, tracker, branch, backlog_path })
+        Ok(Self { repo, tracker, branch, backlog_path, upstream: None })
+    }
+
+    /// The same branch on a remote.
+    pub fn on(self, upstream: Upstream) -> Result<Self> {
+        let tip = upstream.tip(&self.branch)?;
+        Ok(Self {
+            upstream: Some(upstream),
+            ..Self::new(self.repo, self.tracker, self.branch, tip)?
+        })
+    }
+
+    /// `main`, or `origin/main`.
+    pub fn name(&self) -> String {
+        let remote = self.upstream.iter().map(|it| format!("{}/", it.remote.name));
+        remote.chain([self.branch.clone()]).collect()
     }
 
     pub fn tip(&self) -> Result<Oid> {
-        self.repo.tip(&self.branch)
+        match &self.upstream {
+            Some(upstream) => upstream.tip(&self.branch),
+            None => self.repo.tip(&self.branch),
+        }
     }
 
     /// The backlog as it is now.
@@ -54,16 +75,30 @@ impl Target {
 
     /// Whether the backlog file in the user's checkout is another branch's, and so not ours to edit.
     pub(super) fn is_elsewhere(&self) -> bool {
-        self.backlog_path.is_some() && self.repo.current_branch().as_ref() != Some(&self.branch)
+        self.backlog_path.is_some()
+            && (self.upstream.is_some()
+                || self.repo.current_branch().as_ref() != Some(&self.branch))
     }
 
     /// The branch's own copy of the backlog, while the checkout has another branch's.
-    fn landed_copy(&self) -> Result<Option<Vec<u8>>> {
-        let Some(path) = self.backlog_path.as_ref().filter(|_| self.is_elsewhere()) else {
+    fn landed_copy(&self) -> Result<Option<Landed>> {
+        if !self.is_elsewhere() {
             return Ok(None);
+        }
+        let tip = match &self.upstream {
+            Some(upstream) => Some(upstream.tip(&self.branch)?),
+            None => self.repo.find_tip(&self.branch)?,
         };
-        let Some(tip) = self.repo.find_tip(&self.branch)? else { return Ok(None) };
-        self.content(self.repo.entry(self.repo.tree_of(tip)?, path)?).map(Some)
+        let Some(tip) = tip else { return Ok(None) };
+        let fork = self.repo.head().ok().map(|head| self.repo.fork_point(head, tip)).transpose()?;
+        let base = fork.flatten().map_or(Ok(Vec::new()), |it| self.copy_at(it))?;
+        Ok(Some(Landed { copy: self.copy_at(tip)?, base }))
+    }
+
+    /// The backlog as `commit` has it.
+    pub(super) fn copy_at(&self, commit: Oid) -> Result<Vec<u8>> {
+        let Some(path) = &self.backlog_path else { return Ok(Vec::new()) };
+        self.content(self.repo.entry(self.repo.tree_of(commit)?, path)?)
     }
 
     fn content(&self, entry: Option<Entry>) -> Result<Vec<u8>> {
@@ -73,7 +108,7 @@ impl Target {
     /// The backlog's lines that a commit must carry for `edits`.
     pub(super) fn rows(&self, edits: &[Edit]) -> Result<Vec<Row>> {
         match self.tracker.file().filter(|_| self.backlog_path.is_some()) {
-            Some(file) => file.preview(self.landed_copy()?.as_deref(), edits),
+            Some(file) => file.preview(self.landed_copy()?.as_ref(), edits),
             None => Ok(Vec::new()),
         }
     }

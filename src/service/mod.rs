@@ -1,6 +1,7 @@
 //! One function for each thing that a user can ask.
 
 pub mod burn;
+mod delivery;
 pub mod demo;
 pub mod init;
 pub mod logs;

@@ -80,6 +80,7 @@ impl Project {
         let tip = repo.find_tip(&branch)?;
         let start = tip.map_or_else(|| repo.head(), Ok)?;
         let target = Target::new(repo.clone(), self.tracker()?, branch, start)?;
+        let target = super::delivery::aim(self.config(), target, start)?;
         Ok((target, tip.is_none().then_some(start)))
     }
 

@@ -192,3 +192,20 @@ fn a_branch_in_another_worktree_is_updated_there() {
     );
     assert_eq!(world.git_status(), "");
 }
+
+#[test]
+fn editing_the_open_line_of_a_task_that_landed_on_another_branch_does_not_run_it_again() {
+    let world = World::new().tasks(&["a", "b"]);
+    world.cloche("loop --branch night --max-tasks 1").exits(0);
+    world.cloche("task retry a").exits(0);
+    world.sh(&edit_backlog("Do a", "Do a well"));
+    assert_eq!(world.cloche("loop --branch night --dry-run --json").exits(0).ids(), ["b"]);
+    world.sh("git commit -qam 'Edit a task'");
+    world.cloche("loop --branch night").exits(0);
+    assert_eq!(world.calls(), ["a do 1", "b do 1"]);
+
+    // One who has seen the close, and takes it back, means it.
+    world.sh("git reset -q --hard night");
+    world.sh(&edit_backlog(r#""status":"closed""#, r#""status":"open""#));
+    assert_eq!(world.cloche("loop --branch night --dry-run --json").exits(0).ids(), ["a", "b"]);
+}

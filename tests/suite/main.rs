@@ -12,6 +12,7 @@ mod burndown;
 mod checkout;
 mod config;
 mod crashes;
+mod delivery;
 mod demo_project;
 mod doctor;
 mod gateway;

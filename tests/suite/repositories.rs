@@ -99,6 +99,22 @@ fn submodules_are_built_with_and_can_be_worked_in() {
 }
 
 #[test]
+fn an_lfs_pointer_with_no_object_fails_its_task_and_not_the_loop() {
+    need!(parts::program(&["git", "lfs", "version"]));
+    let pointer =
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 9", 1);
+    let script = format!(
+        "echo hi > $CLOCHE_TASK_ID.txt; [ $CLOCHE_TASK_ID = b ] || echo '{pointer}' > a.bin"
+    );
+    let world = World::new().agent(&script);
+    world.sh("git lfs install; git lfs track '*.bin'");
+    let world = world.tasks(&["a", "b"]);
+    world.cloche("loop --continue").exits(1).says("`a.bin` is an LFS pointer with no object");
+    assert_eq!(world.landed(), ["b"]);
+    assert!(world.task("a")["comments"].to_string().contains("status=failed attempts=1"));
+}
+
+#[test]
 fn lfs_files_are_content_for_commands_and_pointers_in_commits() {
     need!(parts::program(&["git", "lfs", "version"]));
     let world = World::new()

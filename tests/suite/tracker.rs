@@ -364,10 +364,11 @@ fn an_export_of_bds_database_is_read_but_written_only_when_asked() {
 fn another_branchs_newer_rows_count_over_the_working_files() {
     let board = Board::new(row("a", json!({})) + &row("b", json!({ "edges": { "a": "blocks" } })));
     let before = board.text();
-    let rows = board.tracker.preview(Some(before.as_bytes()), &[close("a")]).unwrap();
+    let copy = |it: &[u8]| cloche::tracker::Landed { copy: it.to_vec(), base: Vec::new() };
+    let rows = board.tracker.preview(Some(&copy(before.as_bytes())), &[close("a")]).unwrap();
     let landed = splice(before.as_bytes(), &rows).unwrap();
     board.save(before + &row("c", json!({})));
-    let backlog = board.tracker.backlog_over(&landed).unwrap();
+    let backlog = board.tracker.backlog_over(&copy(&landed)).unwrap();
     let ready: Vec<_> = backlog.ready(Timestamp::now()).iter().map(|it| it.id.as_str()).collect();
     assert_eq!((ready, board.ready()), (vec!["b", "c"], vec!["a".into(), "c".into()]));
 }

@@ -110,7 +110,9 @@ impl Workspace {
         let git = self.repo.git()?;
         for change in &mut changes {
             self.made_by_setup.remove(&change.path);
-            store(&git, &self.place.root, change, &mut self.cache)?;
+            if let Some(reason) = store(&git, &self.place.root, change, &mut self.cache)? {
+                return self.cache.forget().map(|()| Snapshot::Refused(reason));
+            }
         }
         self.tree = self.repo.edit_tree(self.tree, &changes)?;
         Ok(Snapshot::Taken { tree: self.tree, left_out })
@@ -123,11 +125,21 @@ impl Workspace {
     }
 }
 
-/// Writes the blob of a change's new side, whose id may then differ through git's filters.
-fn store(git: &Repository, root: &Path, change: &mut Change, cache: &mut StatCache) -> Result<()> {
+/// Writes the blob of a change's new side, whose id may then differ through git's filters. Gives
+/// the reason if no workspace could be made from it.
+fn store(
+    git: &Repository,
+    root: &Path,
+    change: &mut Change,
+    cache: &mut StatCache,
+) -> Result<Option<String>> {
     let path = root.join(as_path(&change.path));
-    let (Some(new), Some(found)) = (&mut change.new, files::look(&path)?) else { return Ok(()) };
+    let (Some(new), Some(found)) = (&mut change.new, files::look(&path)?) else { return Ok(None) };
     let (bytes, unfiltered) = (files::content(&path, &found)?, new.id);
+    if new.is_file() && filters::is_dangling(git, &change.path, &bytes)? {
+        let advice = "write the file's content there, and not a pointer";
+        return Ok(Some(format!("`{}` is an LFS pointer with no object: {advice}", change.name())));
+    }
     new.id = match new.is_file() {
         true => filters::store(git, &change.path, &bytes, change.old.map(|old| old.id))?,
         false => git.blob(&bytes)?,
@@ -136,7 +148,7 @@ fn store(git: &Repository, root: &Path, change: &mut Change, cache: &mut StatCac
     if new.id != unfiltered {
         cache.mark_filtered(&change.path);
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Whether some file system would take `name` for `.git`, or for a way out of its folder.

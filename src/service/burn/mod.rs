@@ -79,9 +79,10 @@ pub struct Prospect {
 }
 
 pub fn dry_run(project: &Project, request: &Request) -> Result<Prospect> {
-    let backlog = match &request.branch {
-        Some(branch) => project.target(Some(branch))?.0.backlog()?,
-        None => project.tracker()?.backlog()?,
+    let is_local = project.config().deliver == crate::config::Delivery::Commit;
+    let backlog = match request.branch.as_deref() {
+        None if is_local => project.tracker()?.backlog()?,
+        branch => project.target(branch)?.0.backlog()?,
     };
     let filter = pick::Filter { actors: project.actors(), ..request.plan.filter.clone() };
     filter.check(&backlog)?;
@@ -162,10 +163,11 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     }
     let lander = Lander { target: &target, store: &store, lock: &lock };
     let mut summary = Summary { reason: "nothing is ready".to_owned(), ..Summary::default() };
-    for recovered in run::recover(lander, &events)? {
+    for recovered in run::recover(lander, &events)?.into_iter().chain(lander.confirm_pushes()?) {
         summary.reports.push(report_recovered(recovered, &store, &events)?);
     }
     run::deliver_notes(lander, &events)?;
+    lander.catch_up(&events)?;
 
     let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
     let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some();
@@ -190,6 +192,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         summary.usage = budget.spent();
         let noted = run::deliver_notes(lander, &context.events);
         let closed = noted.and(swept).and_then(|()| store.end_loop(loop_id));
+        let closed = closed.and_then(|()| lander.catch_up(&context.events));
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
     }
@@ -213,6 +216,7 @@ impl Session<'_> {
         let Self { project, request, playbook, hooks, lander, loop_id, budget } = *self;
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
         target.repo.check_signing(target.tip()?)?;
+        target.upstream.iter().try_for_each(|it| it.remote.check_push(target.tip()?))?;
         let runner = Runner {
             workshop,
             gate: &Gate::new(workshop, lander.store)?,
@@ -235,7 +239,7 @@ impl Session<'_> {
             burndown::check_base(&runner, target)?;
         }
         context.events.emit(Event::LoopStarted {
-            branch: target.branch.clone(),
+            branch: target.name(),
             sandbox: workshop.sandbox.kind().to_string(),
             workflow: playbook.program.root.name.clone(),
             workers: plan.workers.unwrap_or(1),

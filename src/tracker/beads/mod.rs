@@ -5,6 +5,7 @@ mod disk;
 mod draft;
 mod lines;
 mod locate;
+mod merge;
 mod object;
 mod parse;
 mod snapshot;
@@ -40,11 +41,20 @@ struct Cache {
     overlay: Overlay,
 }
 
-/// The working file's tasks, with the newer rows of another branch's copy.
+/// Another branch's copy of the file.
+#[derive(Default)]
+pub struct Landed {
+    pub copy: Vec<u8>,
+    /// The copy where that branch and the checkout's parted, which tells who changed a row.
+    pub base: Vec<u8>,
+}
+
+/// The working file's tasks, merged by row with another branch's copy.
 #[derive(Clone, Default)]
 struct Overlay {
     working: Arc<Snapshot>,
     landed: Arc<Snapshot>,
+    base: Arc<Snapshot>,
     backlog: Arc<Backlog>,
 }
 
@@ -65,20 +75,25 @@ impl BeadsFile {
         &self.location.file
     }
 
-    /// The file's tasks, with each row of `landed` that is newer or that only `landed` has.
-    pub fn backlog_over(&self, landed: &[u8]) -> Result<Arc<Backlog>> {
+    /// The file's tasks, with the rows that `landed` has changed.
+    pub fn backlog_over(&self, landed: &Landed) -> Result<Arc<Backlog>> {
         Ok(self.overlay(landed)?.backlog)
     }
 
     /// The lines of the tasks that `edits` touch, as they are once the edits are made. That includes
     /// lines that have their edit already, so the answer is the same before and after `edit`.
-    pub fn preview(&self, landed: Option<&[u8]>, edits: &[Edit]) -> Result<Vec<Row>> {
+    pub fn preview(&self, landed: Option<&Landed>, edits: &[Edit]) -> Result<Vec<Row>> {
         if let Some(landed) = landed {
-            let Overlay { working, landed, backlog } = self.overlay(landed)?;
+            let Overlay { working, landed, backlog, .. } = self.overlay(landed)?;
             return Draft::rows(&backlog, &[&working, &landed], edits);
         }
         let working = self.read()?.ok_or_else(|| self.location.missing())?;
         Draft::rows(&working.backlog, &[&working], edits)
+    }
+
+    /// Puts lines that a commit has brought in the place of the file's own.
+    pub fn take_rows(&self, rows: &[Row]) -> Result<()> {
+        self.write(|_| Ok(rows.to_vec()))
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
@@ -115,25 +130,30 @@ impl BeadsFile {
         }
     }
 
-    fn overlay(&self, landed: &[u8]) -> Result<Overlay> {
+    fn overlay(&self, Landed { copy: landed, base }: &Landed) -> Result<Overlay> {
         let working = match self.read()? {
             Some(working) => working,
             None if landed.is_empty() => return Err(self.location.missing()),
             None => Arc::default(),
         };
         let overlay = &mut self.cache().overlay;
-        if overlay.landed.bytes != landed {
-            let place = format!("the target branch's {}", self.path().display());
-            let like = if overlay.landed.bytes.is_empty() { &working } else { &overlay.landed };
-            overlay.landed = Arc::new(Snapshot::parse(landed.to_vec(), like, &place)?);
-        } else if Arc::ptr_eq(&overlay.working, &working) {
+        let is_same = overlay.landed.bytes == *landed && overlay.base.bytes == *base;
+        if is_same && Arc::ptr_eq(&overlay.working, &working) {
             return Ok(overlay.clone());
         }
-        let newer = overlay.landed.backlog.all().iter().filter(|theirs| {
-            working.backlog.get(&theirs.id).is_none_or(|ours| theirs.updated_at > ours.updated_at)
-        });
-        overlay.backlog =
-            Arc::new(Backlog::new(working.backlog.all().iter().chain(newer).cloned()));
+        let place = format!("the target branch's {}", self.path().display());
+        if overlay.landed.bytes != *landed {
+            let like = if overlay.landed.bytes.is_empty() { &working } else { &overlay.landed };
+            overlay.landed = Arc::new(Snapshot::parse(landed.clone(), like, &place)?);
+        }
+        if overlay.base.bytes != *base {
+            // A copy that was broken back then, and has been mended since, tells nothing.
+            overlay.base =
+                Arc::new(Snapshot::parse(base.clone(), &working, &place).unwrap_or_default());
+        }
+        let [ours, theirs, base] =
+            [&working, &overlay.landed, &overlay.base].map(|it| &*it.backlog);
+        overlay.backlog = Arc::new(merge::by_row(ours, theirs, base));
         overlay.working = working;
         Ok(overlay.clone())
     }

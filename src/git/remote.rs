@@ -1,0 +1,139 @@
+//! A remote, reached through the git program, so that the user's credentials and URL rules apply.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use git2::{ErrorCode, Oid};
+
+use super::filters::LFS_POINTER;
+use super::{Repo, command};
+use crate::model::{Error, Result};
+
+/// For one fetch or push. A server that has stalled must not hold a loop all night.
+const LONGEST: Duration = Duration::from_secs(15 * 60);
+const PUSH: [&str; 5] =
+    ["push", "--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"];
+
+pub struct Remote {
+    repo: Arc<Repo>,
+    pub name: String,
+    /// A fetch that overlapped a push could set a tracking ref back.
+    turn: Mutex<()>,
+}
+
+impl Remote {
+    /// The remote that `branch` follows, or else `origin`, or else the only one.
+    pub fn of(repo: Arc<Repo>, branch: &str) -> Result<Self> {
+        let names = String::from_utf8_lossy(&repo.ask(&["remote"])?).into_owned();
+        let names: Vec<_> = names.lines().filter(|it| !it.starts_with('-')).collect();
+        let followed = repo.git()?.config()?.get_string(&format!("branch.{branch}.remote")).ok();
+        let only = names.first().copied().filter(|_| names.len() == 1);
+        let mut choices = followed.as_deref().into_iter().chain(["origin"]).chain(only);
+        let name = choices.find(|it| names.contains(it)).ok_or_else(|| {
+            Error::usage(format!("there is no remote to deliver `{branch}` to"))
+                .hint("add one with `git remote add origin URL`, or pass `--deliver commit`")
+        })?;
+        Ok(Self { name: name.to_owned(), repo, turn: Mutex::default() })
+    }
+
+    /// As the config has it, before any `insteadOf`.
+    pub fn url(&self) -> Result<String> {
+        Ok(self.repo.git()?.config()?.get_string(&format!("remote.{}.url", self.name))?)
+    }
+
+    fn tracking(&self, branch: &str) -> String {
+        format!("refs/remotes/{}/{branch}", self.name)
+    }
+
+    /// Where the branch was at the last fetch or push.
+    pub fn known_tip(&self, branch: &str) -> Result<Option<Oid>> {
+        match self.repo.git()?.refname_to_id(&self.tracking(branch)) {
+            Err(cause) if cause.code() == ErrorCode::NotFound => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    /// Whether a branch of the remote is known to have `commit`.
+    pub fn has(&self, commit: Oid) -> Result<bool> {
+        let (contains, refs) = (format!("--contains={commit}"), self.tracking(""));
+        Ok(!self.repo.ask(&["for-each-ref", "--count=1", &contains, &refs])?.is_empty())
+    }
+
+    /// The branch's tip now, with its objects. `None` if the remote has no such branch.
+    pub fn fetch(&self, branch: &str) -> Result<Option<Oid>> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let (name, purpose) = (format!("refs/heads/{branch}"), self.purpose("fetch", branch));
+        let listed = self.run(&["ls-remote", &self.name, &name], &purpose)?;
+        let listed = String::from_utf8_lossy(&listed);
+        let tip = listed.lines().find_map(|it| it.strip_suffix(&name)?.strip_suffix('\t'));
+        let Some(tip) = tip.map(str::parse::<Oid>).transpose()? else {
+            self.repo.delete_ref(&self.tracking(branch))?;
+            return Ok(None);
+        };
+        if self.known_tip(branch)? != Some(tip) {
+            let refspec = format!("+{name}:{}", self.tracking(branch));
+            let plain = ["--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"];
+            let args = [&["fetch", "--quiet", "--no-auto-gc"], &plain[..], &[&self.name, &refspec]];
+            self.run(&args.concat(), &purpose)?;
+        }
+        self.known_tip(branch)
+    }
+
+    /// Finds out that we may not push before an agent has been paid.
+    pub fn check_push(&self, commit: Oid) -> Result<()> {
+        let refspec = format!("{commit}:refs/heads/cloche-trial-{commit}");
+        let args = [&PUSH[..], &["--dry-run", &self.name, &refspec]].concat();
+        self.run(&args, &format!("push to {}", self.name)).map(drop)
+    }
+
+    /// Fast-forwards the branch to `commit`, which is one commit on what the remote has.
+    pub fn push(&self, branch: &str, commit: Oid) -> Result<()> {
+        self.update(branch, Some(commit), &[])
+    }
+
+    /// Sets or deletes a branch of cloche's own, if it is still at `old`.
+    pub fn replace(&self, branch: &str, old: Option<Oid>, new: Option<Oid>) -> Result<()> {
+        let old = old.map(|it| it.to_string()).unwrap_or_default();
+        self.update(branch, new, &[&format!("--force-with-lease=refs/heads/{branch}:{old}")])
+    }
+
+    fn update(&self, branch: &str, new: Option<Oid>, options: &[&str]) -> Result<()> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let (source, purpose) =
+            (new.map(|it| it.to_string()).unwrap_or_default(), self.purpose("push", branch));
+        // git leaves LFS objects to a hook, and hooks are off.
+        if new.map(|it| self.adds_lfs_files(it)).transpose()? == Some(true) {
+            self.run(&["lfs", "push", &self.name, &source], &purpose)?;
+        }
+        let refspec = format!("{source}:refs/heads/{branch}");
+        self.run(&[&PUSH[..], options, &[&self.name, &refspec]].concat(), &purpose)?;
+        // In a single-branch clone, git tracks no other branch by itself.
+        let Some(new) = new else { return self.repo.delete_ref(&self.tracking(branch)) };
+        self.repo.git()?.reference(&self.tracking(branch), new, true, "cloche: push")?;
+        Ok(())
+    }
+
+    fn adds_lfs_files(&self, commit: Oid) -> Result<bool> {
+        let repo = &self.repo;
+        let changes = repo.changes(repo.tree_of(repo.parent(commit)?)?, repo.tree_of(commit)?)?;
+        for file in changes.iter().filter_map(|it| it.new).filter(|it| it.is_file()) {
+            if repo.blob(file.id)?.starts_with(LFS_POINTER) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn purpose(&self, verb: &str, branch: &str) -> String {
+        format!("{verb} {}/{branch}", self.name)
+    }
+
+    fn run(&self, args: &[&str], purpose: &str) -> Result<Vec<u8>> {
+        let mut git = command::git(self.repo.work_tree(), args);
+        git.env_remove("SSH_ASKPASS").env("SSH_ASKPASS_REQUIRE", "never");
+        git.env("GCM_INTERACTIVE", "never");
+        command::output_within(git, b"", purpose, Some(LONGEST)).map_err(|error| {
+            error.hint("check the network, the branch's protection, and that git needs no prompt")
+        })
+    }
+}

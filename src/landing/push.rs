@@ -1,0 +1,172 @@
+//! A remote's branch as the target. The push is the compare-and-swap, and needs no journal: what
+//! has landed is read back from the remote.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{Lander, Protected, holds, message};
+use crate::git::{Oid, Remote};
+use crate::model::{Error, Events, Outcome, Result, RunId, Secrets, Status, TaskId};
+use crate::store::Pause;
+use crate::tracker::Edit;
+
+/// How often notes are committed again because someone else pushed first.
+const MOST_TRIES: usize = 10;
+
+pub struct Upstream {
+    pub remote: Remote,
+    /// Where the branch starts, if the remote had none.
+    pub(super) start: Option<Oid>,
+    /// Held while the journal is in use, with why the local branch last stayed behind.
+    journal: Mutex<String>,
+}
+
+impl Upstream {
+    /// Fetches `branch`. If the remote lacks it, it will start at the commit `local`.
+    pub fn connect(remote: Remote, branch: &str, local: Oid) -> Result<Self> {
+        let start = remote.fetch(branch)?.is_none().then_some(local);
+        if start.is_some() && !remote.has(local)? {
+            let name = &remote.name;
+            return Err(Error::unusable(format!(
+                "{name} has no branch `{branch}`, and making it would publish commits of yours"
+            ))
+            .hint(format!(
+                "publish them yourself: `git push {name} {local}:refs/heads/{branch}`"
+            )));
+        }
+        Ok(Self { remote, start, journal: Mutex::default() })
+    }
+
+    pub(super) fn tip(&self, branch: &str) -> Result<Oid> {
+        self.remote.known_tip(branch)?.or(self.start).ok_or_else(|| {
+            Error::unusable(format!("the branch `{branch}` is gone from {}", self.remote.name))
+                .hint("name another one with `--branch`")
+        })
+    }
+
+    pub(super) fn fetch(&self, branch: &str) -> Result<Oid> {
+        self.remote.fetch(branch)?;
+        self.tip(branch)
+    }
+
+    pub(super) fn journal(&self) -> MutexGuard<'_, String> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Lander<'_> {
+    /// Commits `tree` and the backlog's `edits` on `tip`, and pushes that. False if someone else
+    /// pushed first.
+    pub(super) fn push(
+        &self,
+        upstream: &Upstream,
+        (tip, tree): (Oid, Oid),
+        message: &str,
+        edits: &[Edit],
+    ) -> Result<bool> {
+        let (target, repo) = (self.target, &self.target.repo);
+        let tree = target.with_rows(tree, &target.rows(edits)?)?;
+        if tree == repo.tree_of(tip)? {
+            return Ok(true);
+        }
+        let commit = repo.commit(tree, tip, message)?;
+        let Err(refusal) = upstream.remote.push(&target.branch, commit) else { return Ok(true) };
+        // git's words don't tell a lost race from a lost reply or a rule, but the branch does.
+        match upstream.fetch(&target.branch) {
+            Ok(now) if now != tip => repo.is_ancestor(commit, now),
+            _ => Err(refusal),
+        }
+    }
+
+    pub(super) fn push_notes(&self, upstream: &Upstream, notes: &[Edit]) -> Result<()> {
+        let (target, message) = (self.target, message::of_notes(notes));
+        for _ in 0..MOST_TRIES {
+            let tip = upstream.fetch(&target.branch)?;
+            if self.push(upstream, (tip, target.repo.tree_of(tip)?), &message, notes)? {
+                return Ok(());
+            }
+        }
+        Err(Error::unusable(format!("{} keeps moving, so notes on tasks wait", target.name()))
+            .hint("the next loop in this clone pushes them"))
+    }
+
+    /// Closes the task and finishes the run, if the remote's branch has the run's commit.
+    pub(super) fn confirm(&self, run: &RunId, task: &TaskId, base: Oid) -> Result<Option<Outcome>> {
+        let Some(upstream) = &self.target.upstream else { return Ok(None) };
+        let _journal = upstream.journal();
+        self.reconcile(run, task, base)
+    }
+
+    /// Finishes the runs whose push went through although they never heard so.
+    pub fn confirm_pushes(&self) -> Result<Vec<super::Recovered>> {
+        let mut landed = Vec::new();
+        if self.target.upstream.is_none() {
+            return Ok(landed);
+        }
+        for run in self.store.paused(Pause::Interrupted)? {
+            if let Some((task, base)) = run.task_id.zip(run.base.and_then(|it| it.parse().ok()))
+                && let Some(outcome) = self.confirm(&run.id, &task, base)?
+            {
+                landed.push(super::Recovered { run: run.id, task, outcome });
+            }
+        }
+        Ok(landed)
+    }
+
+    /// Makes the remote's branch for a task hold the work that did not land, or removes it.
+    pub fn publish_work(
+        &self,
+        (task, outcome): (&TaskId, &Outcome),
+        (protected, secrets): (&Protected, &Secrets),
+        events: &Events,
+    ) {
+        let Some(upstream) = &self.target.upstream else { return };
+        let published = match (&outcome.branch, outcome.status) {
+            (_, Status::Passed) => self.withdraw_work(upstream, task),
+            (Some(branch), _) => self.push_work(upstream, branch, protected, secrets),
+            (None, _) => Ok(None),
+        };
+        // The task's fate does not hang on this copy of its work.
+        match (published, &outcome.branch) {
+            (Ok(Some(reason)), Some(branch)) => {
+                events.warn(format!("{branch} stays in this clone, as {reason}"));
+            }
+            (Err(error), _) => events.warn(error.message),
+            (Ok(_), _) => {}
+        }
+    }
+
+    /// Gives the reason, if the branch may not be pushed.
+    fn push_work(
+        &self,
+        Upstream { remote, .. }: &Upstream,
+        branch: &str,
+        protected: &Protected,
+        secrets: &Secrets,
+    ) -> Result<Option<String>> {
+        let repo = &self.target.repo;
+        let work = repo.tip(branch)?;
+        if !repo.is_kept(work)? || !remote.has(repo.parent(work)?)? {
+            return Ok(Some(format!("it has commits of yours that {} lacks", remote.name)));
+        }
+        let (base, tree) = (repo.tree_of(repo.parent(work)?)?, repo.tree_of(work)?);
+        if let Some(reason) = holds::against_pushing(repo, protected, secrets, base, tree)? {
+            return Ok(Some(reason));
+        }
+        let theirs = remote.fetch(branch)?;
+        if theirs.map(|it| repo.is_kept(it)).transpose()? == Some(false) {
+            return Ok(Some(format!("someone has committed to it on {}", remote.name)));
+        }
+        remote.replace(branch, theirs, Some(work)).map(|()| None)
+    }
+
+    fn withdraw_work(&self, upstream: &Upstream, task: &TaskId) -> Result<Option<String>> {
+        let (repo, remote) = (&self.target.repo, &upstream.remote);
+        let branch = repo.task_branch(task)?;
+        if let Some(work) = remote.fetch(&branch)?
+            && repo.is_kept(work)?
+        {
+            remote.replace(&branch, Some(work), None)?;
+        }
+        Ok(None)
+    }
+}
