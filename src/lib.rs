@@ -25,6 +25,7 @@ pub mod landing;
 pub mod run;
 
 pub mod burndown;
+pub mod report;
 
 pub mod service;
 

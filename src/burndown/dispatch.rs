@@ -12,7 +12,7 @@ use super::pick::{self, Pick};
 use super::streak::Streak;
 use super::{Plan, Summary, publish};
 use crate::landing::{Desk, Inbox, Lander, Target};
-use crate::model::{Error, Event, Result, RunId, Status, TaskId};
+use crate::model::{Error, Event, Result, RunId, TaskId};
 use crate::run::{self, Report, Runner, Seat};
 use crate::store::{Pause, Store};
 use crate::tracker::Backlog;
@@ -222,7 +222,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             self.fail(Error::interrupted());
         } else if self.plan.only.is_some() {
             self.close("the task has ended");
-        } else if report.outcome.status != Status::Passed && !self.plan.keeps_going {
+        } else if !report.outcome.status.is_success() && !self.plan.keeps_going {
             self.close("a task did not land");
         }
         self.streak.add(&report);

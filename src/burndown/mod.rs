@@ -48,6 +48,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Whether each task that it tried has landed or been delivered.
+    pub fn is_all_done(&self) -> bool {
+        self.reports.iter().all(|it| it.outcome.status.is_success())
+    }
+
     pub fn count(&self, status: Status) -> usize {
         self.reports.iter().filter(|it| it.outcome.status == status).count()
     }

@@ -100,7 +100,7 @@ pub fn passed_over(backlog: &Backlog, filter: &Filter) -> Vec<(TaskId, String)> 
 pub fn admit(backlog: &Backlog, id: &TaskId, actors: &[String]) -> Result<Task> {
     let task = backlog.require(id)?;
     match obstacle(backlog, task, actors, Timestamp::now()) {
-        None | Some(Obstacle::Parked) => Ok(task.clone()),
+        None | Some(Obstacle::Parked | Obstacle::Delivered) => Ok(task.clone()),
         Some(obstacle) => {
             let message = format!("task {} is {obstacle}", shown(id.as_str()));
             Err(Error::usage(message).hint(obstacle.hint(task)))
@@ -173,6 +173,7 @@ enum Obstacle<'a> {
     Children(usize),
     Assigned(&'a str),
     Parked,
+    Delivered,
 }
 
 fn obstacle<'a>(
@@ -198,6 +199,7 @@ fn own_obstacle<'a>(backlog: &Backlog, task: &'a Task, actors: &[String]) -> Opt
         _ if task.is_template => Some(Obstacle::Template),
         children @ 1.. => Some(Obstacle::Children(children)),
         0 if !is_ours(task, actors) => Some(Obstacle::Assigned(&task.assignee)),
+        0 if task.is_delivered() => Some(Obstacle::Delivered),
         0 => task.is_parked().then_some(Obstacle::Parked),
     }
 }
@@ -224,7 +226,10 @@ impl Obstacle<'_> {
                 format!("`cloche loop --active-epic {id}` works through its children")
             }
             Self::Assigned(_) => "to run it, clear its assignee in the backlog".to_owned(),
-            Self::NotReady(_, Hindrance::NotWork) | Self::Template | Self::Parked => {
+            Self::NotReady(_, Hindrance::NotWork)
+            | Self::Template
+            | Self::Parked
+            | Self::Delivered => {
                 "`cloche loop --dry-run` lists the tasks that can start".to_owned()
             }
         }
@@ -257,6 +262,7 @@ impl fmt::Display for Obstacle<'_> {
             Self::Template => write!(f, "a template"),
             Self::Children(count) => write!(f, "waiting for {}", text::count(*count, "child task")),
             Self::Assigned(assignee) => write!(f, "assigned to {}", shown(assignee)),
+            Self::Delivered => write!(f, "waiting for its pull request to be merged"),
             Self::Parked => write!(f, "parked"),
         }
     }

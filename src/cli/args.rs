@@ -9,7 +9,7 @@ use crate::config::Flag;
 
 const EXIT_CODES: &str = "\
 Exit codes:
-  0    Every task tried has landed, or none was ready
+  0    Every task tried has landed or been delivered, or none was ready
   1    A task failed or stopped
   2    Bad usage, config, workflow or backlog
   3    The tracker, sandbox, agent or repository can't be used
@@ -43,6 +43,14 @@ pub enum Command {
     /// Take ready tasks by priority, and land each one that passes
     #[command(after_help = "Examples:\n  cloche loop --dry-run\n  cloche loop --continue -j 4")]
     Loop(Loop),
+    /// Have an agent turn a goal into an epic of small tasks, and file it if you agree
+    #[command(after_help = "Example:\n  cloche plan 'Let users export their data as CSV'")]
+    Plan(super::plan::Plan),
+    /// Show what a loop did, as Markdown, JSON, JUnit XML or one HTML page
+    #[command(
+        after_help = "Examples:\n  cloche report\n  cloche report -o night.html -o junit.xml"
+    )]
+    Report(super::report::Report),
     /// Run, read and edit tasks
     #[command(subcommand)]
     Task(Task),
@@ -245,7 +253,7 @@ pub struct Settings {
     /// pdca, quick or one of your own
     #[arg(long)]
     workflow: Option<String>,
-    /// commit to the local branch, or push to the remote's
+    /// commit (to the local branch), push (to the remote's) or pr (a pull request a task)
     #[arg(long, value_name = "HOW")]
     deliver: Option<String>,
     #[command(flatten)]

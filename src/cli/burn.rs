@@ -135,7 +135,7 @@ impl Call {
     }
 
     /// Does `work` with its progress shown.
-    fn watched<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+    pub(super) fn watched<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
         let progress = Arc::new(Mutex::new(Progress::new(self.json)));
         let shown = progress.clone();
         let events = Events::new(move |record| {

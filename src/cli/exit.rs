@@ -6,7 +6,7 @@ use console::style;
 
 use super::out;
 use crate::burndown::Summary;
-use crate::model::{Error, ErrorKind, Status, text};
+use crate::model::{Error, ErrorKind, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -55,7 +55,7 @@ pub fn fail(error: &Error) -> Exit {
 pub fn after(summary: &Summary) -> Exit {
     match &summary.error {
         Some(error) => fail(error),
-        None if summary.count(Status::Passed) == summary.reports.len() => Exit::Success,
+        None if summary.is_all_done() => Exit::Success,
         None => Exit::NotLanded,
     }
 }

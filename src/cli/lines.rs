@@ -77,6 +77,7 @@ pub fn step(name: &str, iteration: u32) -> String {
 pub fn status(status: Status, style: Style) -> StyledObject<&'static str> {
     match status {
         Status::Passed => style.green().apply_to("landed"),
+        Status::Delivered => style.green().apply_to("delivered"),
         Status::Failed => style.red().apply_to("failed"),
         Status::Stopped => style.yellow().apply_to("stopped"),
     }

@@ -8,7 +8,9 @@ mod exit;
 mod lines;
 mod out;
 mod person;
+mod plan;
 mod progress;
+mod report;
 mod runs;
 mod setup;
 mod summary;
@@ -85,6 +87,8 @@ impl Call {
             Command::Validate { files, settings } => return self.validate(&files, &settings),
             Command::Workflow(command) => self.workflow(command),
             Command::Skills => self.list_skills(),
+            Command::Plan(args) => return self.plan(args),
+            Command::Report(args) => self.report(args),
             Command::Init => self.init(),
             Command::Config(Config::Show(settings)) => self.show_config(&settings),
             Command::List => self.list_runs(),

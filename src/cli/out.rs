@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+pub use crate::model::text::span;
 use crate::model::{Error, Result, text};
 
 /// A reader that has left, as `head` does, is no error.
@@ -84,17 +85,6 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
         row.iter().zip(widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
-}
-
-/// "0.4s", "12s", "3m 20s", "1h 5m".
-pub fn span(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
-    let seconds = to.duration_since(from).as_secs_f64().max(0.0);
-    match seconds as u64 {
-        0..10 => format!("{seconds:.1}s"),
-        whole @ 10..60 => format!("{whole}s"),
-        whole @ 60..3600 => format!("{}m {}s", whole / 60, whole % 60),
-        whole => format!("{}h {}m", whole / 3600, whole / 60 % 60),
-    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::lines::{self, Lines};
 use super::out::{self, cell};
-use crate::model::{Event, Level, Record, RunId, Status};
+use crate::model::{Event, Level, Record, RunId};
 
 const TICK: Duration = Duration::from_millis(120);
 
@@ -143,11 +143,8 @@ impl Live {
             );
         }
         if let Event::TaskFinished(outcome) = &record.event {
-            *(if outcome.status == Status::Passed {
-                &mut self.landed
-            } else {
-                &mut self.not_landed
-            }) += 1;
+            *(if outcome.status.is_success() { &mut self.landed } else { &mut self.not_landed }) +=
+                1;
             self.runs.remove(id).inspect(|run| self.take_down(&run.bar));
             return self.set_queued(id, false);
         }

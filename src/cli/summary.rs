@@ -12,13 +12,13 @@ const MOST_PASSED_OVER: usize = 10;
 
 pub fn of(summary: &Summary) -> String {
     let (landed, others): (Vec<_>, Vec<_>) =
-        summary.reports.iter().partition(|it| it.outcome.status == Status::Passed);
+        summary.reports.iter().partition(|it| it.outcome.status.is_success());
     let mut text = out::table(landed.iter().map(|it| {
         let commit = short(it.outcome.commit.as_deref().unwrap_or_default());
         [
-            status(Status::Passed, Style::new()).to_string(),
+            status(it.outcome.status, Style::new()).to_string(),
             cell(&it.task),
-            commit,
+            it.outcome.url.as_ref().map_or(commit, cell),
             cell(&it.title),
             it.usage.if_any().map(|it| it.to_string()).unwrap_or_default(),
         ]
@@ -73,7 +73,11 @@ pub fn passed_over(tasks: &[(TaskId, String)]) -> String {
 fn totals(summary: &Summary) -> String {
     let [landed, failed, stopped] =
         [Status::Passed, Status::Failed, Status::Stopped].map(|it| summary.count(it));
-    let mut text = format!("{landed} landed, {failed} failed, {stopped} stopped");
+    let done = match summary.count(Status::Delivered) {
+        0 => format!("{landed} landed"),
+        delivered => format!("{delivered} delivered"),
+    };
+    let mut text = format!("{done}, {failed} failed, {stopped} stopped");
     if summary.error.is_none() {
         text += &format!("; {}", summary.reason);
     }

@@ -50,7 +50,11 @@ impl Call {
 }
 
 fn state(task: &Task) -> String {
-    if task.is_parked() && task.is_open() { "parked".to_owned() } else { cell(&task.status) }
+    match task.is_open() {
+        true if task.is_delivered() => "delivered".to_owned(),
+        true if task.is_parked() => "parked".to_owned(),
+        _ => cell(&task.status),
+    }
 }
 
 fn table(tasks: &[&Task], if_none: &str) -> String {

@@ -135,11 +135,12 @@ impl Default for HooksConfig {
 pub enum Delivery {
     Commit,
     Push,
+    PullRequest,
 }
 
 choice! {
-    Delivery { Commit = "commit", Push = "push" }
-    unsupported ["pr"]
+    Delivery { Commit = "commit", Push = "push", PullRequest = "pr" }
+    unsupported []
 }
 
 /// Which agent plays which role.

@@ -16,14 +16,20 @@ fn run_ref(run: &RunId) -> String {
 
 impl Repo {
     pub fn task_branch(&self, task: &TaskId) -> Result<String> {
+        self.branch_for("task", task)
+    }
+
+    /// `cloche/KIND/ID`.
+    pub fn branch_for(&self, kind: &str, task: &TaskId) -> Result<String> {
         // A ref is a file, so a branch can't be below another, and its name must fit in 255 bytes.
-        let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/task")?).is_some();
+        let taken =
+            self.find_tip("cloche")?.or(self.find_tip(&format!("cloche/{kind}"))?).is_some();
         let mut name = task.escaped();
         if name.len() > LONGEST_NAME {
             let digest = Oid::hash_object(ObjectType::Blob, name.as_bytes())?;
             name = format!("{}-{digest}", &name[..LONGEST_NAME - 41]);
         }
-        Ok(format!("{}/{name}", if taken { "cloche-task" } else { "cloche/task" }))
+        Ok(format!("cloche{}{kind}/{name}", if taken { "-" } else { "/" }))
     }
 
     /// Keeps a live run's checkpoint safe from `git gc`.

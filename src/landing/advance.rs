@@ -276,11 +276,6 @@ pub(super) fn close(run: &RunId, task: &TaskId) -> Edit {
 }
 
 pub(super) fn landed(branch: &str, commit: Oid) -> Outcome {
-    Outcome {
-        status: Status::Passed,
-        reason: format!("landed on {branch}"),
-        commit: Some(commit.to_string()),
-        branch: None,
-        hint: None,
-    }
+    let outcome = Outcome::new(Status::Passed, format!("landed on {branch}"));
+    Outcome { commit: Some(commit.to_string()), ..outcome }
 }

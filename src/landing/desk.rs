@@ -173,6 +173,11 @@ impl Clerk<'_, '_> {
                 let commit = lander.advance(&branch, built, &message, edits, closes)?;
                 Some(advance::landed(&target.branch, commit))
             }
+            Way::Remote(upstream @ Upstream { forge: Some(forge), .. }) => {
+                let (submission, words) = (&waiting.submission, (&*message, secrets));
+                let landing = lander.propose((upstream, forge), submission, (tip, built), words)?;
+                return Ok(Try::Landed(End::Known(landing)));
+            }
             Way::Remote(upstream) if lander.push(upstream, (tip, built), &message, edits)? => {
                 lander.confirm(run, &task.id, tip)?
             }
@@ -259,6 +264,10 @@ impl Track for Clerk<'_, '_> {
 
     fn after(&mut self, waiting: &Waiting, built: Oid) -> Result<Oid, End> {
         let target = self.desk.lander.target;
+        // Pull requests may be merged in any order, so none is built on another.
+        if target.upstream.as_ref().is_some_and(|it| it.forge.is_some()) {
+            return Ok(target.repo.tree_of(self.tip.map_or_else(|| target.tip(), Ok)?)?);
+        }
         if target.backlog()?.get(&waiting.close.task).is_none() {
             return Ok(built);
         }

@@ -1,6 +1,6 @@
 //! Bringing the local branch up to the remote's, where the user's commits and edits allow it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
@@ -14,6 +14,9 @@ impl Lander<'_> {
     pub fn catch_up(&self, events: &Events) -> Result<()> {
         let (target, Some(upstream)) = (self.target, &self.target.upstream) else { return Ok(()) };
         let tip = upstream.fetch(&target.branch)?;
+        if upstream.forge.is_some() {
+            return Ok(());
+        }
         let mut last_reason = upstream.journal();
         match self.follow(tip) {
             Ok(()) => last_reason.clear(),
@@ -61,17 +64,17 @@ impl Lander<'_> {
         if tracker::splice(&old, &rows)? != new {
             return Ok(None);
         }
-        let (before, edited) = (lines_by_id(&old), changed_rows(&old, &working));
+        let edited = changed_rows(&old, &working);
         let loses_nothing = rows.iter().all(|row| {
             let mut own = edited.iter().filter(|it| it.id == row.id);
-            let before = before.get(&row.id).copied().unwrap_or_default();
-            own.all(|own| is_carried(&own.line, before, &row.line))
+            let before = || tracker::row_in(&old, &row.id).map(|it| it.line).unwrap_or_default();
+            own.all(|own| is_carried(&own.line, &before(), &row.line))
         });
         Ok(loses_nothing.then_some(rows))
     }
 }
 
-fn fields(line: &[u8]) -> Map<String, Value> {
+pub(super) fn fields(line: &[u8]) -> Map<String, Value> {
     serde_json::from_slice(line).unwrap_or_default()
 }
 
@@ -81,10 +84,6 @@ fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn id_of(line: &[u8]) -> Option<TaskId> {
     Some(fields(line).get("id")?.as_str()?.into())
-}
-
-pub(super) fn lines_by_id(file: &[u8]) -> HashMap<TaskId, &[u8]> {
-    lines(file).filter_map(|line| Some((id_of(line)?, line))).collect()
 }
 
 /// The tasks' lines that `new` has and `old` does not.

@@ -7,8 +7,10 @@ mod holds;
 mod message;
 mod notes;
 mod protected;
+mod pulls;
 mod push;
 pub mod queue;
+mod shelf;
 mod target;
 
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::advance::{Lander, Recovered};
 pub use self::desk::{Desk, Inbox};
 pub use self::protected::Protected;
+pub use self::pulls::Forge;
 pub use self::push::Upstream;
 pub use self::target::Target;
 use crate::git::Oid;
@@ -33,6 +36,8 @@ pub struct Submission {
     pub tree: Oid,
     pub checks: Vec<String>,
     pub summary: String,
+    /// The reviewer's verdict and notes, if there was one.
+    pub review: String,
     /// A person has looked at this very change, so nothing holds it.
     pub is_approved: bool,
     /// What the paths of its gate logs start with.
@@ -44,7 +49,7 @@ pub struct Submission {
 /// How a submission left the queue. Only `Landed` changed anything.
 #[derive(Clone, Debug)]
 pub enum Landing {
-    /// The run is finished, and the task closed.
+    /// The run is finished, and the task closed or its pull request open.
     Landed(Outcome),
     Repair(Repair),
     /// It waits for a person's approval, for this reason.

@@ -3,7 +3,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Lander, Protected, holds, message};
+use super::{Forge, Lander, Protected, holds, message};
 use crate::git::{Oid, Remote};
 use crate::model::{Error, Events, Outcome, Result, RunId, Secrets, Status, TaskId};
 use crate::store::Pause;
@@ -14,6 +14,8 @@ const MOST_TRIES: usize = 10;
 
 pub struct Upstream {
     pub remote: Remote,
+    /// With this the branch never moves, and each change becomes a pull request.
+    pub(super) forge: Option<Forge>,
     /// Where the branch starts, if the remote had none.
     pub(super) start: Option<Oid>,
     /// Held while the journal is in use, with why the local branch last stayed behind.
@@ -22,8 +24,15 @@ pub struct Upstream {
 
 impl Upstream {
     /// Fetches `branch`. If the remote lacks it, it will start at the commit `local`.
-    pub fn connect(remote: Remote, branch: &str, local: Oid) -> Result<Self> {
+    pub fn connect(remote: Remote, forge: Option<Forge>, branch: &str, local: Oid) -> Result<Self> {
         let start = remote.fetch(branch)?.is_none().then_some(local);
+        if start.is_some() && forge.is_some() {
+            let name = &remote.name;
+            return Err(Error::unusable(format!(
+                "{name} has no branch `{branch}` for pull requests to go into"
+            ))
+            .hint("push it, or name another one with `--branch`"));
+        }
         if start.is_some() && !remote.has(local)? {
             let name = &remote.name;
             return Err(Error::unusable(format!(
@@ -33,7 +42,7 @@ impl Upstream {
                 "publish them yourself: `git push {name} {local}:refs/heads/{branch}`"
             )));
         }
-        Ok(Self { remote, start, journal: Mutex::default() })
+        Ok(Self { remote, forge, start, journal: Mutex::default() })
     }
 
     pub(super) fn tip(&self, branch: &str) -> Result<Oid> {
@@ -78,6 +87,9 @@ impl Lander<'_> {
     }
 
     pub(super) fn push_notes(&self, upstream: &Upstream, notes: &[Edit]) -> Result<()> {
+        if upstream.forge.is_some() {
+            return self.shelve(upstream, notes);
+        }
         let (target, message) = (self.target, message::of_notes(notes));
         for _ in 0..MOST_TRIES {
             let tip = upstream.fetch(&target.branch)?;
@@ -91,7 +103,8 @@ impl Lander<'_> {
 
     /// Closes the task and finishes the run, if the remote's branch has the run's commit.
     pub(super) fn confirm(&self, run: &RunId, task: &TaskId, base: Oid) -> Result<Option<Outcome>> {
-        let Some(upstream) = &self.target.upstream else { return Ok(None) };
+        let upstream = self.target.upstream.iter().find(|it| it.forge.is_none());
+        let Some(upstream) = upstream else { return Ok(None) };
         let _journal = upstream.journal();
         self.reconcile(run, task, base)
     }
@@ -99,9 +112,6 @@ impl Lander<'_> {
     /// Finishes the runs whose push went through although they never heard so.
     pub fn confirm_pushes(&self) -> Result<Vec<super::Recovered>> {
         let mut landed = Vec::new();
-        if self.target.upstream.is_none() {
-            return Ok(landed);
-        }
         for run in self.store.paused(Pause::Interrupted)? {
             if let Some((task, base)) = run.task_id.zip(run.base.and_then(|it| it.parse().ok()))
                 && let Some(outcome) = self.confirm(&run.id, &task, base)?
@@ -121,7 +131,7 @@ impl Lander<'_> {
     ) {
         let Some(upstream) = &self.target.upstream else { return };
         let published = match (&outcome.branch, outcome.status) {
-            (_, Status::Passed) => self.withdraw_work(upstream, task),
+            (_, Status::Passed | Status::Delivered) => self.withdraw_work(upstream, task),
             (Some(branch), _) => self.push_work(upstream, branch, protected, secrets),
             (None, _) => Ok(None),
         };

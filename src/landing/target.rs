@@ -41,10 +41,11 @@ impl Target {
     /// The same branch on a remote.
     pub fn on(self, upstream: Upstream) -> Result<Self> {
         let tip = upstream.tip(&self.branch)?;
-        Ok(Self {
-            upstream: Some(upstream),
-            ..Self::new(self.repo, self.tracker, self.branch, tip)?
-        })
+        let target = Self::new(self.repo, self.tracker, self.branch, tip)?;
+        if upstream.forge.is_some() && target.backlog_path.is_some() {
+            upstream.remote.fetch(&target.shelf())?;
+        }
+        Ok(Self { upstream: Some(upstream), ..target })
     }
 
     /// `main`, or `origin/main`.
@@ -92,7 +93,11 @@ impl Target {
         let Some(tip) = tip else { return Ok(None) };
         let fork = self.repo.head().ok().map(|head| self.repo.fork_point(head, tip)).transpose()?;
         let base = fork.flatten().map_or(Ok(Vec::new()), |it| self.copy_at(it))?;
-        Ok(Some(Landed { copy: self.copy_at(tip)?, base }))
+        let copy = match self.shelved_rows(tip)? {
+            rows if rows.is_empty() => self.copy_at(tip)?,
+            rows => tracker::splice(&self.copy_at(tip)?, &rows)?,
+        };
+        Ok(Some(Landed { copy, base }))
     }
 
     /// The backlog as `commit` has it.

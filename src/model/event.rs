@@ -81,6 +81,7 @@ pub enum Event {
     TaskFinished(Outcome),
     LoopFinished {
         passed: usize,
+        delivered: usize,
         failed: usize,
         stopped: usize,
         reason: String,

@@ -47,7 +47,7 @@ words! {
 
 words! {
     /// Where an attempt left its task.
-    Status { Passed = "passed", Failed = "failed", Stopped = "stopped" }
+    Status { Passed = "passed", Delivered = "delivered", Failed = "failed", Stopped = "stopped" }
 }
 
 words! {
@@ -61,10 +61,26 @@ pub struct Outcome {
     /// The commit that landed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
-    /// The branch that keeps work that did not land.
+    /// The branch that keeps work that has not landed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
     /// What a person should do next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// The pull request that holds its change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+impl Outcome {
+    pub fn new(status: Status, reason: String) -> Self {
+        Self { status, reason, commit: None, branch: None, hint: None, url: None }
+    }
+}
+
+impl Status {
+    /// Whether the change got to where it was meant to go.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Passed | Self::Delivered)
+    }
 }

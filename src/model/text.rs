@@ -67,6 +67,23 @@ pub fn some_of(names: &[impl AsRef<str>]) -> String {
     shown.join(", ") + &rest
 }
 
+/// "0.4s", "12s", "3m 20s", "1h 5m".
+pub fn span(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
+    let seconds = to.duration_since(from).as_secs_f64().max(0.0);
+    match seconds as u64 {
+        0..10 => format!("{seconds:.1}s"),
+        whole @ 10..60 => format!("{whole}s"),
+        whole @ 60..3600 => format!("{}m {}s", whole / 60, whole % 60),
+        whole => format!("{}h {}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// `text` as a block of Markdown that nothing in it can end.
+pub fn fenced(language: &str, text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

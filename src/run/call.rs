@@ -31,6 +31,8 @@ pub(super) struct Call<'a> {
     pub conversation: Option<Conversation>,
     /// What the stop check found, for an agent that has had the prompt already.
     pub news: Option<String>,
+    /// In place of the step's usual one.
+    pub schema: Option<&'a Value>,
     pub limits: Limits,
     pub events: Events,
     pub allowance: Allowance,
@@ -104,7 +106,10 @@ impl Call<'_> {
             let turn = agent::Turn {
                 prompt: &self.prompt,
                 env: self.env.clone(),
-                schema: &exchange::schema(self.step, &self.prompt),
+                schema: &self
+                    .schema
+                    .cloned()
+                    .unwrap_or_else(|| exchange::schema(self.step, &self.prompt)),
                 permissions: self.step.permissions,
                 resume: (self.conversation.as_ref())
                     .map(|conversation| Resume { conversation, news: self.news.as_deref() }),

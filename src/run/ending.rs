@@ -110,8 +110,7 @@ impl Run<'_> {
                 let Record { status, state, reason, hint, .. } = &*record;
                 let reason = self.runner.workshop.secrets.redact(reason).into_owned();
                 let hint = self.has_task.then(|| hint.clone());
-                let mut outcome =
-                    Outcome { status: *status, reason, commit: None, branch: None, hint };
+                let mut outcome = Outcome { hint, ..Outcome::new(*status, reason) };
                 // A run that can't be recorded stays `running`, and the next start recovers it.
                 if let Err(error) = self.record(&record, &mut outcome, lander) {
                     fault.get_or_insert(error);

@@ -175,6 +175,10 @@ impl Run<'_> {
             tree: *tree,
             checks: self.checks(),
             summary: session.text("summary"),
+            review: session
+                .verdict()
+                .map(|it| format!("{it}\n\n{}", session.text("notes")))
+                .unwrap_or_default(),
             is_approved: *is_approved,
             log_stem: self.folder.join(format!("{last_step:02}")),
             events: self.events.clone(),

@@ -11,6 +11,8 @@ use crate::workshop::Workshop;
 
 pub struct Program {
     pub root: Arc<Workflow>,
+    /// What its agents are asked for, in place of the usual keys.
+    pub schema: Option<serde_json::Value>,
     by_name: BTreeMap<String, Arc<Workflow>>,
 }
 
@@ -30,7 +32,7 @@ impl Program {
                 }
             }
         }
-        Ok(Self { root, by_name })
+        Ok(Self { root, schema: None, by_name })
     }
 
     pub fn workflow(&self, name: &str) -> Result<&Workflow> {

@@ -214,7 +214,7 @@ fn set_aside(
 ) -> Result<()> {
     store.mark_unended_steps(&id)?;
     let (status, reason) = (Status::Stopped, "its process died".to_owned());
-    let mut outcome = Outcome { status, reason, commit: None, branch: None, hint: None };
+    let mut outcome = Outcome::new(status, reason);
     let mut pause = None;
     let task = task_id.as_ref();
     match damage.map(Err).or(checkpoint) {

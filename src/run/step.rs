@@ -219,6 +219,7 @@ impl<'a> Run<'a> {
             prompt: String::new(),
             conversation: self.conversation(turn),
             news: None,
+            schema: self.runner.program.schema.as_ref(),
             limits,
             events: thinned(&self.events),
             allowance: self.allowance.clone(),

@@ -1,9 +1,11 @@
 //! Where a loop's changes go.
 
 use crate::config::{Config, Delivery};
+use crate::gateway::Environment;
 use crate::git::{Oid, Remote};
-use crate::landing::{Target, Upstream};
-use crate::model::Result;
+use crate::landing::{Forge, Target, Upstream};
+use crate::model::{Error, Result};
+use crate::tracker::github::{self, GitHub};
 
 /// The target that `deliver` asks for, freshly fetched. `local` is at the commit `start`.
 pub(super) fn aim(config: &Config, local: Target, start: Oid) -> Result<Target> {
@@ -11,6 +13,18 @@ pub(super) fn aim(config: &Config, local: Target, start: Oid) -> Result<Target> 
         return Ok(local);
     }
     let remote = Remote::of(local.repo.clone(), &local.branch)?;
-    let upstream = Upstream::connect(remote, &local.branch, start)?;
+    let forge = (config.deliver == Delivery::PullRequest).then(|| forge(config, &remote));
+    let upstream = Upstream::connect(remote, forge.transpose()?, &local.branch, start)?;
     local.on(upstream)
+}
+
+fn forge(config: &Config, remote: &Remote) -> Result<Forge> {
+    let url = Some(remote.url()?).filter(|it| !it.starts_with("file:"));
+    let repository = url.and_then(|it| github::repository_of(&it));
+    let repository = repository.or(std::env::var("GITHUB_REPOSITORY").ok()).ok_or_else(|| {
+        Error::usage(format!("the URL of {} names no repository on GitHub", remote.name))
+            .hint("set GITHUB_REPOSITORY to OWNER/NAME, or pass `--deliver push`")
+    })?;
+    let gate = config.gate.iter().flatten().map(|it| it.run.clone()).collect();
+    Ok(Forge { github: GitHub::new(&repository, &Environment::of_process())?, gate })
 }

@@ -1,5 +1,6 @@
 //! What cloche remembers of a repository: `.norma/norma.db`, and each run's files beside it.
 
+mod accounts;
 mod events;
 mod gates;
 mod journal;
@@ -18,6 +19,7 @@ use rusqlite::{Connection, ErrorCode, Params, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::accounts::LoopRecord;
 pub use self::loops::LoopId;
 pub use self::runs::{NewRun, Pause, Progress, RunRecord};
 pub use self::steps::StepRecord;

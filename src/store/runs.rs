@@ -208,6 +208,10 @@ impl Store {
         self.runs_where("task_id = ?", [task.as_str()])
     }
 
+    pub fn runs_of_loop(&self, of: LoopId) -> Result<Vec<RunRecord>> {
+        self.runs_where("loop_id = ?", [of.0])
+    }
+
     pub fn running(&self) -> Result<Vec<RunRecord>> {
         self.runs_where("state = 'running'", [])
     }

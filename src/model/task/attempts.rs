@@ -27,6 +27,10 @@ impl Comment {
         self.note().map_or(&self.text, |(text, _)| text)
     }
 
+    fn is_of_delivery(&self) -> bool {
+        self.marked("status") == Some(Status::Delivered.as_str())
+    }
+
     fn marked(&self, key: &str) -> Option<&str> {
         self.note()?.1.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
@@ -49,6 +53,16 @@ impl Task {
     pub fn is_parked(&self) -> bool {
         self.has_label(Self::PARKED_LABEL)
             && self.parked_as().is_none_or(|then| then == self.revision())
+    }
+
+    /// Whether it waits for its pull request to be merged.
+    pub fn is_delivered(&self) -> bool {
+        self.is_parked() && self.last_note().is_some_and(Comment::is_of_delivery)
+    }
+
+    /// Whether it has ever had a pull request.
+    pub fn was_delivered(&self) -> bool {
+        self.comments.iter().any(Comment::is_of_delivery)
     }
 
     /// The attempts that have counted since the task was last released.

@@ -28,7 +28,7 @@ pub fn run_workflow(
     prompt: &str,
     context: &Context,
 ) -> Result<Report> {
-    let (repo, config, _runtime) = (project.repo()?, project.config(), context.runtime.enter());
+    let (repo, config) = (project.repo()?, project.config());
     repo.check_usable()?;
     repo.head()?;
     let (library, name) = match workflow.ends_with(".cloche") {
@@ -36,14 +36,24 @@ pub fn run_workflow(
         false => (Library::load(project.root())?, workflow.to_owned()),
     };
     let playbook = Playbook::read(config, library, &name, Purpose::Alone, Some(project))?;
+    on_head(project, config, &playbook, prompt, context)
+}
 
+/// Takes the repository, and plays the playbook on its HEAD.
+pub(super) fn on_head(
+    project: &Project,
+    config: &Config,
+    playbook: &Playbook,
+    prompt: &str,
+    context: &Context,
+) -> Result<Report> {
+    let (repo, _runtime) = (project.repo()?, context.runtime.enter());
     let lock = repo.lock()?;
     repo.hide_state()?;
     let store = Arc::new(Store::open(project.root())?);
     repo.clear_leftovers(&lock)?;
     run::set_aside_taskless(&store, repo, &context.events)?;
-    let stage =
-        Stage { playbook: &playbook, store: &store, root: project.root(), prompt, echo: None };
+    let stage = Stage { playbook, store: &store, root: project.root(), prompt, echo: None };
     let report =
         stage.play(|| Equipment::connect(repo, config, project.cache()?, context), context)?;
     prune::apply_retention(project, &store)?;

@@ -1,6 +1,7 @@
 //! `loop`, `task run` and `task approve`: checking all that can be checked, then running the loop.
 
 mod alone;
+mod consult;
 mod doctor;
 mod equipment;
 mod playbook;
@@ -8,16 +9,18 @@ mod playbook;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::alone::{run_in_place, run_workflow};
+pub(super) use self::consult::consult;
 pub use self::doctor::{Check, Health, doctor};
 use self::equipment::Equipment;
 pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
 use super::project::in_progress;
-use super::{Project, prune};
+use super::{Project, prune, report};
 use crate::agent::Person;
 use crate::budget::Budget;
 use crate::burndown::hooks::Hooks;
@@ -127,7 +130,9 @@ pub fn burn(project: &Project, request: Request, context: &Context) -> Result<Su
     // An error may quote git, an engine or a file's name, and any of them a secret.
     let secrets = crate::gateway::secrets(project.config());
     let redact = |error: Error| Error { message: secrets.redact(&error.message).into(), ..error };
-    let summary = check_and_burn(project, request, context).map_err(redact)?;
+    let since = Timestamp::now();
+    let summary = check_and_burn(project, request, context).map_err(redact);
+    let summary = summary.inspect_err(|error| report::keep_refusal(project, since, error))?;
     Ok(Summary { error: summary.error.map(redact), ..summary })
 }
 
@@ -150,7 +155,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         return Err(in_progress(operation));
     }
 
-    let lock = repo.lock()?;
+    let (lock, since) = (repo.lock()?, Timestamp::now());
     repo.hide_state()?;
     let store = Arc::new(Store::open(project.root())?);
     let hooks = equipment::hooks(config, repo, project.root(), context)?;
@@ -168,6 +173,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     }
     run::deliver_notes(lander, &events)?;
     lander.catch_up(&events)?;
+    lander.review_pulls(&events)?;
 
     let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
     let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some();
@@ -197,6 +203,8 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         summary.error = summary.error.or(pruned.err());
     }
     conclude(&mut summary, &target, &request.plan, &context.events);
+    let kept = report::keep_account(&store, &target, &summary, (since, &hooks.secrets));
+    kept.unwrap_or_else(|error| context.events.warn(format!("this loop has no report: {error}")));
     Ok(summary)
 }
 
@@ -286,7 +294,7 @@ fn conclude(summary: &mut Summary, target: &Target, plan: &Plan, events: &Events
         summary.passed_over.retain(|(id, _)| !tried.contains(id));
     }
     // The time may run out just as the last task lands.
-    let is_done = summary.ready == 0 && summary.count(Status::Passed) == summary.reports.len();
+    let is_done = summary.ready == 0 && summary.is_all_done();
     let has_begun = !summary.reports.is_empty();
     summary.error.take_if(|it| it.kind == ErrorKind::Limit && is_done && has_begun);
     if let Some(Error { message, hints, .. }) = summary.error.clone() {
@@ -295,6 +303,7 @@ fn conclude(summary: &mut Summary, target: &Target, plan: &Plan, events: &Events
     }
     let finished = Event::LoopFinished {
         passed: summary.count(Status::Passed),
+        delivered: summary.count(Status::Delivered),
         failed: summary.count(Status::Failed),
         stopped: summary.count(Status::Stopped),
         reason: summary.reason.clone(),

@@ -3,6 +3,8 @@
 CREATE TABLE loops (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     started_at INTEGER NOT NULL,
+    account TEXT, -- How it went, for its report.
+    accounted_at INTEGER,
     ended_at INTEGER -- Null while it runs, and after it was killed.
 ) STRICT;
 

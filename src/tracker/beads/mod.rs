@@ -3,6 +3,7 @@
 mod create;
 mod disk;
 mod draft;
+mod family;
 mod lines;
 mod locate;
 mod merge;
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 
 use self::disk::{Stamp, Writer};
 use self::draft::Draft;
+pub use self::family::Child;
 pub use self::lines::{Row, row_in, splice};
 use self::locate::Location;
 use self::snapshot::Snapshot;

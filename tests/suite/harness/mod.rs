@@ -5,4 +5,5 @@ pub mod hosted;
 pub mod model;
 mod model_wire;
 pub mod parts;
+pub mod pulls;
 pub mod world;

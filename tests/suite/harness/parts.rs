@@ -53,6 +53,11 @@ pub fn vibe_image() -> Option<String> {
     named_by("CLOCHE_TEST_VIBE_IMAGE", "Docker and an image with Vibe")
 }
 
+/// The linter of GitHub Actions workflows.
+pub fn actionlint() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_ACTIONLINT", "actionlint").map(PathBuf::from)
+}
+
 /// A folder of real backlogs, each `NAME.jsonl` with bd's answer in `NAME.ready.txt`.
 pub fn backlogs() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BACKLOGS", "real backlogs").map(PathBuf::from)

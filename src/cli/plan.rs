@@ -1,0 +1,137 @@
+//! `plan`: the planner's questions, its proposal, and the user's yes or no.
+
+use std::io::{self, IsTerminal, Write};
+
+use clap::Args;
+use serde_json::json;
+
+use super::args::Means;
+use super::burn::with_signals;
+use super::out::{self, cell};
+use super::{Call, Exit, exit};
+use crate::model::{Error, Events, Result, text};
+use crate::service::plan::{Planning, Proposal, Reply};
+
+#[derive(Args)]
+pub struct Plan {
+    /// What should be built or changed
+    goal: String,
+    /// File the proposal without asking anything
+    #[arg(short, long)]
+    yes: bool,
+    /// Show the proposal, and file nothing
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+    /// Labels for the epic and its tasks; separated by commas, or given again
+    #[arg(short, long, alias = "label", value_delimiter = ',')]
+    labels: Vec<String>,
+    #[command(flatten)]
+    means: Means,
+}
+
+impl Call {
+    pub(super) fn plan(&self, args: Plan) -> Result<Exit> {
+        let project = self.project_with(&args.means.into())?;
+        let is_attended = !args.yes && io::stdin().is_terminal();
+        let mut planning = Planning::new(&project, &args.goal, is_attended)?;
+        let proposal = loop {
+            let proposal = match self.watched(|context| planning.ask(context))? {
+                Reply::Proposal(proposal) => proposal,
+                Reply::Questions(questions) => {
+                    for question in questions {
+                        let answer = self.read_line(&format!("\n{question}\n> "))?;
+                        planning.answer(&question, &answer.unwrap_or_default());
+                    }
+                    continue;
+                }
+                Reply::Failed(faults) => {
+                    let faults = faults.join("\n  ");
+                    let message = format!("the planner gave nothing fit to file:\n  {faults}");
+                    return self.unfiled(
+                        Error::usage(message).hint("say more in the goal, or plan a part of it"),
+                    );
+                }
+            };
+            let event = json!({ "type": "plan_proposed", "timestamp": jiff::Timestamp::now(), "proposal": proposal });
+            self.show(&event, |_| describe(&proposal))?;
+            if args.dry_run {
+                return Ok(Exit::Success);
+            }
+            let question = "\nFile it? [y, N, or say what to change] ";
+            let Some(said) = (if args.yes { Some("y".into()) } else { self.read_line(question)? })
+            else {
+                return self.unfiled(
+                    Error::usage("nobody confirmed it, so nothing was filed").hint("pass `--yes`"),
+                );
+            };
+            match said.to_lowercase().as_str() {
+                "y" | "yes" => break proposal,
+                "" | "n" | "no" => {
+                    out::progress("Nothing was filed.");
+                    return Ok(Exit::Success);
+                }
+                _ => planning.revise(&proposal, &said),
+            }
+        };
+        let filed = planning.file(&proposal, &args.labels)?;
+        let event =
+            json!({ "type": "plan_filed", "timestamp": jiff::Timestamp::now(), "tasks": filed });
+        self.show(&event, |_| {
+            let rows = out::table(filed.iter().map(|it| [cell(&it.id), cell(&it.title)]));
+            let epic = filed.first().map(|it| cell(&it.id)).unwrap_or_default();
+            format!("\nFiled:\n{rows}\nNext: cloche loop --continue --active-epic {epic}")
+        })?;
+        Ok(Exit::Success)
+    }
+
+    /// Nothing is wrong with the command or the machine, but it did not come to a backlog.
+    fn unfiled(&self, error: Error) -> Result<Exit> {
+        let Error { message, hints, .. } = &error;
+        let event = json!({ "type": "error", "timestamp": jiff::Timestamp::now(), "message": message, "hints": hints });
+        self.show(&event, |_| String::new())?;
+        exit::fail(&error);
+        Ok(Exit::NotLanded)
+    }
+
+    /// `None` at the end of the input.
+    fn read_line(&self, prompt: &str) -> Result<Option<String>> {
+        // Once signals have been caught they stay so, and a plain read would sit through Ctrl-C.
+        with_signals(Events::ignored(), self.json, |context| {
+            let _ = io::stderr().write_all(prompt.as_bytes());
+            let reading = context.runtime.spawn_blocking(|| io::stdin().lines().next());
+            let read = context.runtime.block_on(context.interrupt.run_until_cancelled(reading));
+            let line = read.ok_or_else(Error::interrupted)?.ok().flatten().transpose();
+            let line = line.map_err(|cause| Error::io("read", "stdin".as_ref(), &cause))?;
+            Ok(line.map(|it| it.trim().to_owned()))
+        })
+    }
+}
+
+fn describe(proposal: &Proposal) -> String {
+    let indented = |words: &str| -> String {
+        let words = text::printable(words.trim());
+        words.lines().map(|line| format!("   {line}").trim_end().to_owned() + "\n").collect()
+    };
+    let epic = &proposal.epic;
+    let mut shown = format!("Epic: {}\n{}", cell(&epic.title), indented(&epic.description));
+    for (place, task) in proposal.tasks.iter().enumerate() {
+        let blockers: Vec<_> =
+            proposal.blockers(task).iter().map(|it| (it + 1).to_string()).collect();
+        let after = if blockers.is_empty() {
+            String::new()
+        } else {
+            format!(", after {}", blockers.join(", "))
+        };
+        shown += &format!(
+            "\n{}. {} ({}, P{}{after})\n",
+            place + 1,
+            cell(&task.title),
+            task.kind,
+            task.priority
+        );
+        shown += &indented(&task.description);
+        shown.extend(task.criteria.iter().map(|it| indented(&format!("- {it}"))));
+        shown.extend(task.verify.iter().map(|it| indented(&format!("$ {it}"))));
+    }
+    shown
+}

@@ -1,0 +1,88 @@
+//! For a terminal, or the summary of a job on GitHub.
+
+use super::{Report, TaskRow, with_code};
+use crate::model::{Status, text};
+
+/// With the cuts to each text, this keeps a summary under GitHub's limit of 1 MiB.
+const MOST_ROWS: usize = 100;
+
+/// Untrusted text as part of one line.
+fn escape(untrusted: &str) -> String {
+    let mut escaped = String::with_capacity(untrusted.len());
+    for c in untrusted.chars() {
+        match c {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => escaped.extend(['\\', c]),
+            c => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+fn name(untrusted: &str) -> String {
+    escape(&text::one_line(untrusted, 200))
+}
+
+fn prose(untrusted: &str) -> String {
+    with_code(&text::one_line(untrusted, 600), escape)
+}
+
+pub fn of(report: &Report) -> String {
+    let left = text::count(report.totals.left, "task");
+    let (byline, ending) = (name(&report.byline()), prose(&report.ending()));
+    let mut page = format!("## cloche: {}\n\n{byline}. {left} left. {ending}\n", report.headline());
+    page.extend(
+        report.totals.usage.if_any().map(|it| format!("\nUsed {}.\n", escape(&it.in_full()))),
+    );
+    let unlanded = report.with_status(&[Some(Status::Failed), Some(Status::Stopped)]);
+    let parked = report.parked.iter().map(|it| {
+        let (title, id) = (name(&it.title), name(it.id.as_str()));
+        format!("- **parked** {id}: {title}\n  - Why: {}\n", prose(&it.reason))
+    });
+    page += &section("Needs a person", "", unlanded.into_iter().map(item).chain(parked).collect());
+    for (heading, status, column) in [
+        ("Running", None, "Step"),
+        ("Pull requests", Some(Status::Delivered), "Link"),
+        ("Landed", Some(Status::Passed), "Commit"),
+    ] {
+        let head = format!("| Task | Title | {column} | Took |\n|---|---|---|---|\n");
+        page +=
+            &section(heading, &head, report.with_status(&[status]).into_iter().map(row).collect());
+    }
+    page
+}
+
+fn section(heading: &str, head: &str, rows: Vec<String>) -> String {
+    let more = match rows.len() {
+        0 => return String::new(),
+        1..=MOST_ROWS => String::new(),
+        all => format!("\nAnd {} more.\n", all - MOST_ROWS),
+    };
+    format!("\n### {heading}\n\n{head}{}{more}", rows[..rows.len().min(MOST_ROWS)].concat())
+}
+
+fn item(task: &TaskRow) -> String {
+    let (title, id) = (name(&task.title), name(task.id.as_str()));
+    let mut item = format!("- **{}** {id}: {title}\n", task.word());
+    if let Some(outcome) = &task.outcome {
+        item += &format!("  - Why: {}\n", prose(&outcome.reason));
+        item.extend(outcome.branch.iter().map(|it| format!("  - Work: {}\n", name(it))));
+        item.extend(outcome.hint.iter().map(|it| format!("  - Next: {}\n", prose(it))));
+    }
+    item
+}
+
+fn row(task: &TaskRow) -> String {
+    let step = task.steps.last().map(|it| name(&it.step_name));
+    let used = task.usage.if_any().map(|it| escape(&it.to_string()));
+    let link = task.link().map(|it| format!("<{it}>"));
+    let place = link.or(task.short_commit().map(|it| name(&it))).or(step).unwrap_or_default();
+    format!(
+        "| {} | {} | {place} | {} |\n",
+        name(task.id.as_str()),
+        name(&task.title),
+        [task.took()].into_iter().chain(used).collect::<Vec<_>>().join(", ")
+    )
+}

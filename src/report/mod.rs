@@ -1,0 +1,296 @@
+//! What a loop did, for those who were not watching.
+
+mod chart;
+pub mod html;
+mod junit;
+mod markdown;
+mod timeline;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Outcome, Result, RunId, Status, TaskId, Usage, text};
+use crate::store::{LoopRecord, RunRecord, StepRecord, Store};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Markdown,
+    Json,
+    Junit,
+    Html,
+}
+
+/// What a loop leaves on record as it ends. Its runs may be resumed or pruned later.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Account {
+    pub branch: Option<String>,
+    pub reason: String,
+    pub error: Option<String>,
+    pub tried: Vec<Tried>,
+    /// Unfinished tasks that it did not try.
+    pub untried: usize,
+    pub parked: Vec<Parked>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Tried {
+    pub run: RunId,
+    pub task: TaskId,
+    pub title: String,
+    pub outcome: Outcome,
+}
+
+/// A task that has waited for a person since before the loop.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parked {
+    pub id: TaskId,
+    pub title: String,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(rename = "loop")]
+    pub number: i64,
+    pub project: String,
+    pub branch: Option<String>,
+    pub started_at: Timestamp,
+    /// For a loop that has not ended, its last sign of life.
+    pub ended_at: Timestamp,
+    pub is_running: bool,
+    /// Why it ended.
+    pub reason: String,
+    pub error: Option<String>,
+    pub totals: Totals,
+    /// In the order of starting.
+    pub tasks: Vec<TaskRow>,
+    pub parked: Vec<Parked>,
+    pub burndown: Vec<Point>,
+}
+
+#[derive(Serialize)]
+pub struct Totals {
+    pub passed: usize,
+    pub delivered: usize,
+    pub failed: usize,
+    pub stopped: usize,
+    /// Tasks that have neither landed nor been delivered, tried or not.
+    pub left: usize,
+    pub usage: Usage,
+}
+
+#[derive(Serialize)]
+pub struct TaskRow {
+    pub id: TaskId,
+    pub title: String,
+    pub run_id: RunId,
+    /// `None` while it runs.
+    #[serde(flatten)]
+    pub outcome: Option<Outcome>,
+    /// From 1. `None` if no step ran in this loop.
+    pub worker: Option<usize>,
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    /// Of its steps in this loop.
+    pub usage: Usage,
+    pub steps: Vec<StepRecord>,
+}
+
+#[derive(Serialize)]
+pub struct Point {
+    pub at: Timestamp,
+    pub left: usize,
+}
+
+impl Report {
+    /// `now` is given if the loop is still running.
+    pub fn gather(
+        store: &Store,
+        project: &str,
+        record: &LoopRecord,
+        account: Account,
+        now: Option<Timestamp>,
+    ) -> Result<Self> {
+        let Account { branch, reason, error, tried, untried, parked } = account;
+        let mut runs = store.runs_of_loop(record.id)?;
+        runs.reverse();
+        runs.retain(|run| !tried.iter().any(|it| it.run == run.id));
+        let mut tasks = Vec::new();
+        for Tried { run, task, title, outcome } in tried {
+            let stored = store.run(&run)?;
+            tasks.push(row(store, record, (run, task, title), Some(outcome), stored.as_ref())?);
+        }
+        for run in runs {
+            let Some(task) = run.task_id.clone() else { continue };
+            let died =
+                now.is_none().then(|| Outcome::new(Status::Stopped, "its process died".into()));
+            let (names, outcome) = ((run.id.clone(), task, run.title.clone()), run.outcome.clone());
+            tasks.push(row(store, record, names, outcome.or(died), Some(&run))?);
+        }
+        tasks.sort_by_key(|it| it.started_at);
+        let last = tasks.iter().map(|it| it.ended_at).chain([record.started_at]).max();
+        let ended_at = now.or(record.ended_at).or(last).unwrap_or(record.started_at);
+        tasks.iter_mut().filter(|it| it.outcome.is_none()).for_each(|it| it.ended_at = ended_at);
+        timeline::seat(&mut tasks);
+
+        let count = |status| tasks.iter().filter(|it| it.status() == Some(status)).count();
+        let totals = Totals {
+            passed: count(Status::Passed),
+            delivered: count(Status::Delivered),
+            failed: count(Status::Failed),
+            stopped: count(Status::Stopped),
+            left: untried + tasks.iter().filter(|it| !it.is_done()).count(),
+            usage: sum(tasks.iter().map(|it| it.usage)),
+        };
+        Ok(Self {
+            number: record.id.number(),
+            project: project.to_owned(),
+            burndown: chart::points(&tasks, totals.left, (record.started_at, ended_at)),
+            started_at: record.started_at,
+            is_running: now.is_some(),
+            branch,
+            ended_at,
+            reason,
+            error,
+            totals,
+            tasks,
+            parked,
+        })
+    }
+
+    pub fn render(&self, format: Format) -> String {
+        match format {
+            Format::Markdown => markdown::of(self),
+            Format::Json => {
+                // Outside strings JSON has none of these, and inside them a terminal would obey.
+                let spell = |c: char| match text::is_unsafe(c) {
+                    true => format!("\\u{:04x}", u32::from(c)),
+                    false => c.to_string(),
+                };
+                serde_json::json!(self).to_string().chars().map(spell).collect::<String>() + "\n"
+            }
+            Format::Junit => junit::of(self),
+            Format::Html => html::page(self),
+        }
+    }
+
+    /// "3 landed, 1 needs a person".
+    pub fn headline(&self) -> String {
+        let Totals { passed, delivered, .. } = self.totals;
+        let mut parts = Vec::new();
+        parts.extend((passed > 0 || delivered == 0).then(|| format!("{passed} landed")));
+        parts.extend((delivered > 0).then(|| format!("{delivered} delivered")));
+        parts.extend(match self.needs_a_person() {
+            0 => None,
+            1 => Some("1 needs a person".to_owned()),
+            many => Some(format!("{many} need a person")),
+        });
+        parts.join(", ")
+    }
+
+    pub fn needs_a_person(&self) -> usize {
+        self.totals.failed + self.totals.stopped + self.parked.len()
+    }
+
+    /// "Loop 4 of app on main, 2026-01-13 02:00 UTC, 12m 3s".
+    pub fn byline(&self) -> String {
+        let branch = self.branch.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
+        let started = self.started_at.strftime("%Y-%m-%d %H:%M UTC");
+        let took = text::span(self.started_at, self.ended_at);
+        format!("Loop {} of {}{branch}, {started}, {took}", self.number, self.project)
+    }
+
+    /// Why the loop ended, as a sentence.
+    pub fn ending(&self) -> String {
+        match &self.error {
+            _ if self.is_running => "It is still running.".to_owned(),
+            Some(error) => format!("It ended with an error: {error}"),
+            None => format!("It ended as {}.", self.reason),
+        }
+    }
+
+    pub fn with_status(&self, statuses: &[Option<Status>]) -> Vec<&TaskRow> {
+        self.tasks.iter().filter(|it| statuses.contains(&it.status())).collect()
+    }
+}
+
+impl TaskRow {
+    pub fn status(&self) -> Option<Status> {
+        self.outcome.as_ref().map(|it| it.status)
+    }
+
+    fn is_done(&self) -> bool {
+        self.status().is_some_and(Status::is_success)
+    }
+
+    pub fn word(&self) -> &'static str {
+        match self.status() {
+            None => "running",
+            Some(Status::Passed) => "landed",
+            Some(status) => status.as_str(),
+        }
+    }
+
+    pub fn took(&self) -> String {
+        text::span(self.started_at, self.ended_at)
+    }
+
+    fn short_commit(&self) -> Option<String> {
+        Some(self.outcome.as_ref()?.commit.as_ref()?.chars().take(7).collect())
+    }
+
+    /// Its pull request, if that can be a link as it is.
+    fn link(&self) -> Option<&str> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":/._-".contains(&byte);
+        let url = self.outcome.as_ref()?.url.as_deref().filter(|it| it.bytes().all(is_plain));
+        url.filter(|it| it.starts_with("https://") || it.starts_with("http://"))
+    }
+}
+
+/// A run as far as it lies within the loop: one that was resumed has steps in several.
+fn row(
+    store: &Store,
+    record: &LoopRecord,
+    (run_id, id, title): (RunId, TaskId, String),
+    outcome: Option<Outcome>,
+    stored: Option<&RunRecord>,
+) -> Result<TaskRow> {
+    let window = record.started_at..=record.ended_at.unwrap_or(Timestamp::MAX);
+    let within = |at: Option<Timestamp>| at.filter(|it| window.contains(it));
+    let mut steps = store.steps(&run_id)?;
+    steps.retain(|it| within(it.started_at).is_some());
+    let (first, last) = (steps.first(), steps.last());
+    let ended = within(stored.and_then(|it| it.completed_at));
+    let ended = ended.or(last.and_then(|it| it.completed_at.or(it.started_at)));
+    let started =
+        within(stored.and_then(|it| it.started_at)).or(first.and_then(|it| it.started_at));
+    let started_at = started.or(ended).unwrap_or(record.started_at);
+    let ended_at = ended.unwrap_or(started_at);
+    let usage = sum(steps.iter().map(|it| it.usage));
+    Ok(TaskRow { id, title, run_id, outcome, worker: None, started_at, ended_at, usage, steps })
+}
+
+fn sum(parts: impl Iterator<Item = Usage>) -> Usage {
+    let mut sum = Usage::default();
+    parts.for_each(|part| sum += part);
+    sum
+}
+
+/// Where `at` lies in the loop, from 0 to 100.
+fn percent(report: &Report, at: Timestamp) -> f64 {
+    let since = |at: Timestamp| at.duration_since(report.started_at).as_secs_f64();
+    (100.0 * since(at) / since(report.ended_at).max(0.001)).clamp(0.0, 100.0)
+}
+
+/// `words` with what is between backticks as `<code>`, and all of it through `escape`.
+fn with_code(words: &str, escape: fn(&str) -> String) -> String {
+    if words.matches('`').count() % 2 == 1 {
+        return escape(words);
+    }
+    let part = |(place, part): (usize, &str)| match place % 2 {
+        0 => escape(part),
+        _ => format!("<code>{}</code>", escape(part)),
+    };
+    words.split('`').enumerate().map(part).collect()
+}

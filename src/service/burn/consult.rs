@@ -1,0 +1,66 @@
+//! One question to the planner, which reads HEAD in a sandbox and changes nothing.
+
+use serde_json::Value;
+
+use super::Context;
+use super::alone;
+use super::playbook::{Playbook, Purpose};
+use crate::config::{Config, REPO_CONFIG};
+use crate::model::{Error, Result, RunState, Status};
+use crate::run;
+use crate::service::Project;
+use crate::store::Store;
+use crate::workflow::Library;
+
+const NAME: &str = "planner";
+const STEP: &str = "propose";
+const WORKFLOW: &str = r#"workflow planner {
+  step propose {
+    prompt = "{{ $task_description }}"
+    edits = discard
+    results = [success, fail]
+  }
+  propose:success -> done
+  propose:fail -> abort
+}"#;
+
+/// The planner's answer, which is asked to fit `schema`, or else why it gave none.
+pub fn consult(
+    project: &Project,
+    prompt: &str,
+    schema: Value,
+    context: &Context,
+) -> Result<Result<Value, String>> {
+    let (repo, root) = (project.repo()?, project.root());
+    repo.check_usable()?;
+    repo.head()?;
+    let config = with_planner(project.config().clone())?;
+    let library = Library::from_text(root, "planner.cloche".as_ref(), WORKFLOW);
+    let mut playbook = Playbook::read(&config, library, NAME, Purpose::Alone, Some(project))?;
+    playbook.program.schema = Some(schema);
+
+    let report = alone::on_head(project, &config, &playbook, prompt, context)?;
+    let store = Store::open(root)?;
+    match (report.fault, report.outcome.status) {
+        (Some(fault), _) => Err(fault),
+        (None, Status::Passed) => run::session_of(&store, &report.run).map(Ok),
+        _ if store.run(&report.run)?.is_some_and(|it| it.state == RunState::Cancelled) => {
+            Err(Error::interrupted())
+        }
+        _ => Ok(Err(format!("{}; see `cloche logs {}`", report.outcome.reason, report.run))),
+    }
+}
+
+fn with_planner(mut config: Config) -> Result<Config> {
+    let profile = config.profiles.entry(config.profile.clone()).or_default();
+    if let Some(planner) = profile.planner.clone() {
+        profile.roles.entry(NAME.to_owned()).or_default().insert(STEP.to_owned(), planner);
+    } else if let [first, _, ..] = config.agents.keys().collect::<Vec<_>>()[..] {
+        let profile = &config.profile;
+        return Err(Error::usage(format!("profile `{profile}` does not say which agent plans"))
+            .hint(format!(
+                "add it to {REPO_CONFIG}, as in `profiles: {{ {profile}: {{ planner: {first} }} }}`"
+            )));
+    }
+    Ok(config)
+}

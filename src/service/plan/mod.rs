@@ -1,0 +1,192 @@
+//! `plan`: from a goal to an epic of small tasks.
+
+mod proposal;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use self::proposal::{Item, Proposal};
+use super::Project;
+use super::burn::{self, Context};
+use crate::landing::Target;
+use crate::model::{Error, Result, Task, text};
+use crate::tracker::{Change, Child, Edit, NewTask, Tracker};
+
+const RULES: &str = include_str!("../../../workflows/prompts/propose.md");
+const MOST_QUESTIONS: usize = 5;
+const MOST_ROUNDS: usize = 2;
+const MOST_KNOWN_TASKS: usize = 200;
+
+pub enum Reply {
+    Questions(Vec<String>),
+    Proposal(Proposal),
+    /// The planner failed, or gave nothing fit to file, for these reasons.
+    Failed(Vec<String>),
+}
+
+/// A conversation with the planner, which starts afresh each time and is told all of it.
+pub struct Planning<'a> {
+    project: &'a Project,
+    tracker: Arc<dyn Tracker>,
+    prompt: String,
+    /// How often it may still ask questions.
+    rounds: usize,
+}
+
+impl<'a> Planning<'a> {
+    /// Refuses now what could not be filed later. `is_attended` says that a person can answer.
+    pub fn new(project: &'a Project, goal: &str, is_attended: bool) -> Result<Self> {
+        if goal.trim().is_empty() {
+            return Err(
+                Error::usage("the goal is empty").hint("say what should be built or changed")
+            );
+        }
+        let tracker = project.tracker()?;
+        tracker.check_writable()?;
+        let is_new = tracker.file().is_some_and(|it| !it.path().exists());
+        let backlog = if is_new { Arc::default() } else { tracker.backlog()? };
+        let known = backlog.tasks().filter(|it| it.is_unfinished()).take(MOST_KNOWN_TASKS);
+        let known: String = known.map(|it| text::one_line(&it.title, 200) + "\n").collect();
+        let gate: String =
+            project.config().gate.iter().flatten().map(|it| it.run.clone() + "\n").collect();
+        let prompt = [
+            "Plan an epic\n\n".to_owned(),
+            data("The goal", goal),
+            format!("## Your job\n\n{RULES}\n"),
+            data("The gate, which is run on every change", &gate),
+            data("Unfinished tasks in the backlog", &known),
+        ];
+        let rounds = if is_attended { MOST_ROUNDS } else { 0 };
+        Ok(Self { project, tracker, prompt: prompt.concat(), rounds })
+    }
+
+    /// Calls the planner, and once more if its answer has faults.
+    pub fn ask(&mut self, context: &Context) -> Result<Reply> {
+        let (answer, faults) = match self.consult("", context)? {
+            (answer, Reply::Failed(faults)) => (answer, faults.join("\n")),
+            (_, reply) => return Ok(reply),
+        };
+        context
+            .events
+            .warn(format!("the planner gets one more try: {}", faults.replace('\n', "; ")));
+        let answer = if answer.is_null() { String::new() } else { format!("{answer:#}") };
+        let again = data("Your last answer", &answer) + &data("Its faults, to be mended", &faults);
+        Ok(self.consult(&again, context)?.1)
+    }
+
+    fn consult(&mut self, postscript: &str, context: &Context) -> Result<(Value, Reply)> {
+        let questions = match self.rounds {
+            0 => "Nobody can answer a question now. Take the likeliest reading, and say which.",
+            _ => {
+                "If the plan hangs on something that only the user knows, give only the key \
+                 `questions`, a list of up to 5, and you will be called again with the answers."
+            }
+        };
+        let prompt = format!("{}## Questions\n\n{questions}\n\n{postscript}", self.prompt);
+        let answer = match burn::consult(self.project, &prompt, proposal::schema(), context)? {
+            Ok(answer) => answer,
+            Err(failure) => return Ok((Value::Null, Reply::Failed(vec![failure]))),
+        };
+        let asked = answer["questions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let asked = asked.map(|it| text::one_line(it, 1000)).filter(|it| !it.is_empty());
+        let asked: Vec<_> = asked.take(MOST_QUESTIONS).collect();
+        let reply = match Proposal::read(&answer) {
+            _ if !asked.is_empty() && self.rounds > 0 => {
+                self.rounds -= 1;
+                Reply::Questions(asked)
+            }
+            Ok(proposal) => Reply::Proposal(proposal),
+            Err(_) if !asked.is_empty() && answer["tasks"].is_null() => {
+                Reply::Failed(vec![format!(
+                    "it asks what nobody can answer now: {}",
+                    asked.join(" ")
+                )])
+            }
+            Err(faults) => Reply::Failed(faults),
+        };
+        Ok((answer, reply))
+    }
+
+    pub fn answer(&mut self, question: &str, answer: &str) {
+        let answer = if answer.is_empty() { "Decide yourself." } else { answer };
+        self.prompt +=
+            &data("You asked, and the user answered", &format!("Q: {question}\nA: {answer}"));
+    }
+
+    pub fn revise(&mut self, proposal: &Proposal, wish: &str) {
+        self.prompt += &data("You proposed", &format!("{:#}", serde_json::json!(proposal)));
+        self.prompt += &data("The user wants it changed", wish);
+    }
+
+    /// Files the epic and its tasks, and gives them in that order.
+    pub fn file(&self, proposal: &Proposal, labels: &[String]) -> Result<Vec<Task>> {
+        let base = NewTask {
+            author: self.project.author(),
+            labels: labels.to_vec(),
+            ..NewTask::default()
+        };
+        let epic = NewTask {
+            title: proposal.epic.title.clone(),
+            description: text::printable(&proposal.epic.description).into_owned(),
+            issue_type: "epic".to_owned(),
+            ..base.clone()
+        };
+        let child = |item: &Item| {
+            let (title, issue_type) = (item.title.clone(), item.kind.clone());
+            let (description, priority) = (item.body(), item.priority);
+            let task = NewTask { title, description, issue_type, priority, ..base.clone() };
+            Child { task, blockers: proposal.blockers(item) }
+        };
+        let children: Vec<_> = proposal.tasks.iter().map(child).collect();
+        if let Some(file) = self.tracker.file() {
+            return file.add_family(&epic, &children);
+        }
+        let mut filed = Vec::new();
+        match self.file_singly(&epic, children, &mut filed) {
+            Ok(()) => Ok(filed),
+            Err(error) => Err(self.take_back(&filed, error)),
+        }
+    }
+
+    fn file_singly(
+        &self,
+        epic: &NewTask,
+        children: Vec<Child>,
+        filed: &mut Vec<Task>,
+    ) -> Result<()> {
+        filed.push(self.tracker.add(epic)?);
+        for Child { task, blockers } in children {
+            let task = self.tracker.add(&NewTask { parent: Some(filed[0].id.clone()), ..task })?;
+            let edge = |at: usize| Change::Depend { blocker: filed[at + 1].id.clone() };
+            let edits: Vec<_> = blockers.into_iter().map(|at| self.edit(&task, edge(at))).collect();
+            filed.push(task);
+            self.tracker.edit(&edits)?;
+        }
+        Ok(())
+    }
+
+    /// Such a tracker can't undo an addition, but a task that is closed is not worked on.
+    fn take_back(&self, filed: &[Task], error: Error) -> Error {
+        let close = || Change::Close { reason: "Its plan could not be filed whole".to_owned() };
+        let edits: Vec<_> = filed.iter().rev().map(|it| self.edit(it, close())).collect();
+        let ids = filed.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(", ");
+        match self.tracker.edit(&edits) {
+            _ if filed.is_empty() => error,
+            Ok(()) => error.hint(format!("what was filed before that is closed again: {ids}")),
+            Err(_) => error.hint(format!("close what was filed before that: {ids}")),
+        }
+    }
+
+    fn edit(&self, task: &Task, change: Change) -> Edit {
+        Edit { author: self.project.author(), ..Target::edit(&task.id, change) }
+    }
+}
+
+/// A section of the prompt. Nothing, if there is no `content`.
+fn data(heading: &str, content: &str) -> String {
+    if content.is_empty() {
+        return String::new();
+    }
+    format!("## {heading}\n\n{}\n\n", text::fenced("data", content))
+}

@@ -1,0 +1,68 @@
+//! Adding an epic with its children, in one write.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::draft::Draft;
+use super::snapshot::Snapshot;
+use super::{BeadsFile, Row, create, disk, splice};
+use crate::model::{Result, Task, TaskId};
+use crate::tracker::{Change, Edit, NewTask, Tracker};
+
+pub struct Child {
+    pub task: NewTask,
+    /// The places of the earlier children that it waits for.
+    pub blockers: Vec<usize>,
+}
+
+impl BeadsFile {
+    /// Adds all of them or none, and gives them with the epic first.
+    pub fn add_family(&self, epic: &NewTask, children: &[Child]) -> Result<Vec<Task>> {
+        self.check_writable()?;
+        disk::create_folder_of(self.path())?;
+        let (now, empty, mut added) = (Timestamp::now(), Snapshot::default(), Vec::<Task>::new());
+        self.write(|file| {
+            let file = file.unwrap_or(&empty);
+            // A save that raced with an earlier try may have taken our lines along.
+            let kept = added.first().and_then(|epic| file.backlog.get(&epic.id));
+            if kept.is_some_and(|kept| kept.created_at == Some(now)) {
+                return Ok(Vec::new());
+            }
+            let (family, rows) = self.draft_family(file, epic, children, now)?;
+            added = family;
+            Ok(rows)
+        })?;
+        Ok(added)
+    }
+
+    fn draft_family(
+        &self,
+        file: &Snapshot,
+        epic: &NewTask,
+        children: &[Child],
+        now: Timestamp,
+    ) -> Result<(Vec<Task>, Vec<Row>)> {
+        let with = |before: &Snapshot, rows: &[Row]| {
+            Snapshot::parse(splice(&before.bytes, rows)?, before, &self.path().display())
+        };
+        let (_, row) = create::task(&file.backlog, epic, &self.location, now)?;
+        let (mut ids, mut edits): (Vec<TaskId>, _) = (vec![row.id.clone()], Vec::new());
+        let mut draft = with(file, &[row])?;
+        for (nth, Child { task, blockers }) in (1..).zip(children) {
+            // Among equals the oldest is picked first, so their times keep their order.
+            let at = now.checked_add(SignedDuration::from_micros(nth)).unwrap_or(now);
+            let child = NewTask { parent: Some(ids[0].clone()), ..task.clone() };
+            let (_, row) = create::task(&draft.backlog, &child, &self.location, at)?;
+            edits.extend(blockers.iter().filter_map(|place| ids.get(place + 1)).map(|blocker| {
+                let change = Change::Depend { blocker: blocker.clone() };
+                Edit { task: row.id.clone(), at, author: task.author.clone(), change }
+            }));
+            ids.push(row.id.clone());
+            draft = with(&draft, &[row])?;
+        }
+        let draft = with(&draft, &Draft::rows(&draft.backlog, &[&draft], &edits)?)?;
+        let tasks: Vec<_> = ids.iter().filter_map(|id| draft.backlog.get(id)).collect();
+        let row =
+            |task: &&Task| Some(Row { id: task.id.clone(), line: draft.line_of(task)?.to_vec() });
+        Ok((tasks.iter().copied().cloned().collect(), tasks.iter().filter_map(row).collect()))
+    }
+}
