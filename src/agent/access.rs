@@ -5,10 +5,12 @@ use std::path::Path;
 use super::ending::Ending;
 use super::lines::Tail;
 use super::{Context, Turn};
-use crate::config::{self, AgentConfig, Login, ProviderKind};
+use crate::config::{self, AgentConfig, AgentKind, Login, ProviderKind};
 use crate::gateway::{Gateway, ModelAccess, Provider, Traffic, Vendor};
 use crate::model::{Error, Result};
 use crate::sandbox::{Command, Session};
+
+const SUBSCRIPTION: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
 pub struct Access {
     gateway: Gateway,
@@ -46,6 +48,14 @@ impl Access {
             }
         };
         let provider = config.swapped_provider().map(find).transpose()?;
+        // A command or a plain ACP agent may be Claude Code underneath.
+        let may_be_claude =
+            matches!(config.kind, AgentKind::Claude | AgentKind::Command | AgentKind::Acp);
+        if !may_be_claude && provider.as_ref().is_some_and(|(_, it)| it.variable() == SUBSCRIPTION)
+        {
+            return Err(Error::unusable(format!("only Claude Code can use {SUBSCRIPTION}"))
+                .hint("export an API key as ANTHROPIC_API_KEY"));
+        }
         let (gateway, login) = (context.gateway.clone(), config.login.clone());
         let access = Self { gateway, provider, login, login_key };
         if !access.logins()?.is_empty() {
@@ -100,23 +110,24 @@ impl Access {
         Ok(Line { endpoint, model: Some(model), ..line })
     }
 
-    /// Takes the login out again, so that later steps lack it. Gives the provider's fault, if the
-    /// call ended by one.
-    pub async fn close(
-        &self,
-        session: &mut Session,
-        line: Line,
-        ending: &Ending,
-    ) -> Result<Option<Error>> {
-        if !line.files.is_empty() {
-            let argv = [["rm", "-f", "--"].map(String::from).to_vec(), line.files].concat();
-            chore(session, Command { argv, ..Command::default() }, "remove the login").await?;
-        }
+    /// The provider's fault, if the call ended by one.
+    pub fn fault(&self, line: &Line, ending: &Ending) -> Option<Error> {
         let traffic = line.model.as_ref().map_or_else(Traffic::default, ModelAccess::traffic);
-        Ok(ending.provider_fault(traffic).map(|fault| match &self.provider {
+        ending.provider_fault(traffic).map(|fault| match &self.provider {
             Some((_, provider)) => fault.to_error(provider),
             None => fault.to_error_of_login(&self.login_key),
-        }))
+        })
+    }
+}
+
+impl Line {
+    /// So that later steps, which have the same HOME, lack it.
+    pub async fn remove_login(&self, session: &mut Session) -> Result<()> {
+        if self.files.is_empty() {
+            return Ok(());
+        }
+        let argv = [&["rm", "-f", "--"].map(String::from)[..], &self.files].concat();
+        chore(session, Command { argv, ..Command::default() }, "remove the login").await
     }
 }
 

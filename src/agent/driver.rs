@@ -109,7 +109,7 @@ impl Driver {
         if let Some(resume) = turn.resume.filter(|it| it.conversation.agent == self.name) {
             let id = &resume.conversation.id;
             let ending = self.call(session, turn, news.unwrap_or(prompt), Some(id)).await?;
-            if !matches!(ending.end, End::NotBegun(_)) {
+            if !matches!(ending.end, End::NotBegun(_)) || ending.exit == Exit::Cancelled {
                 return Ok(ending);
             }
             turn.events.info("the agent no longer has its conversation, and starts afresh");
@@ -164,8 +164,10 @@ impl Driver {
         let (schema, endpoint) = (output::asked_for(turn.schema), line.endpoint.clone());
         let call = Call { command, prompt, schema, resume, endpoint, referee };
         let narrator = Narrator::new(turn.log, turn.events, &self.secrets);
-        let ending = self.adapter.call(session, call, narrator).await?;
-        let fault = self.access.close(session, line, &ending).await?;
+        let ending = self.adapter.call(session, call, narrator).await;
+        let removed = line.remove_login(session).await;
+        let ending = ending.and_then(|ending| removed.map(|()| ending))?;
+        let fault = self.access.fault(&line, &ending);
 
         turn.limits.timeout = turn.limits.timeout.map(|it| it.saturating_sub(started.elapsed()));
         fault.filter(|_| !turn.limits.cancel.is_cancelled()).map_or(Ok(ending), Err)

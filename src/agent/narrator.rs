@@ -10,6 +10,8 @@ use crate::sandbox::{Output, Stream};
 /// How much of one tool's input or result is kept.
 const KEPT_BYTES: usize = 4000;
 const DETAIL_CHARS: usize = 200;
+/// Arguments up to this size are shown in full to whoever approves them.
+const DESCRIBED_BYTES: usize = 1500;
 const QUOTED_CHARS: usize = 600;
 const NAME_CHARS: usize = 100;
 /// An agent that never reports results must not grow our memory.
@@ -56,7 +58,10 @@ impl<'a> Narrator<'a> {
 
     /// A call as a person is asked about it. Line breaks are spelt out, as they start new commands.
     pub fn describe(&self, tool: &str, input: &Value) -> String {
-        format!("{}: {}", self.name(tool), self.bounded(&gist(input)).replace('\n', "\\n"))
+        let whole = Some(input.to_string()).filter(|it| it.len() <= DESCRIBED_BYTES);
+        let whole = whole.filter(|_| input.is_object() && !input["command"].is_string());
+        let shown = self.bounded(&whole.unwrap_or_else(|| gist(input)));
+        format!("{}: {}", self.name(tool), shown.replace('\n', "\\n"))
     }
 
     pub fn is_open(&self, id: &str) -> bool {

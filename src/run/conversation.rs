@@ -6,6 +6,7 @@ use crate::agent::Conversation;
 use crate::gate::{Colour, Trial};
 use crate::git::Oid;
 use crate::model::{Result, text};
+use crate::sandbox::Exit;
 use crate::workflow::{Action, Step, Target};
 use crate::workshop::Failure;
 
@@ -15,6 +16,15 @@ pub(super) struct StopChecks {
     sent_back: u32,
     /// The change that was last found red.
     red: Option<Oid>,
+    /// The result that the step had then.
+    result: Option<String>,
+}
+
+impl StopChecks {
+    /// A step that was done in time is no worse off for running out of it on a second chance.
+    pub(super) fn standing_result(&mut self, exit: Exit) -> Option<String> {
+        self.result.take_if(|_| exit == Exit::TimedOut)
+    }
 }
 
 /// Steps that plan, judge or decide start afresh every time.
@@ -57,7 +67,8 @@ impl Run<'_> {
         let colour = self.runner.gate.judge(trial, &mut turn.log, &self.events, &self.cancel)?;
         let Colour::Red(failure) = colour else { return Ok(None) };
         let sent_back = turn.stop_checks.sent_back + 1;
-        turn.stop_checks = StopChecks { sent_back, red: Some(tree) };
+        turn.stop_checks =
+            StopChecks { sent_back, red: Some(tree), result: Some(result.to_owned()) };
         self.events.info(format!("{}; back to the agent ({sent_back} of {most})", failure.summary));
         let news = news(&failure);
         turn.keep(&format!("stop-check-{sent_back}.md"), &news)?;

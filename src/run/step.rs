@@ -260,6 +260,10 @@ impl<'a> Run<'a> {
             self.checkpoint.session.set_back(&reason, "", None);
             return Ok(Begun::Over(Over::Ran(TOKEN_LIMIT.to_owned())));
         }
+        if let Some(result) = turn.stop_checks.standing_result(ran.exit) {
+            self.events.info("the agent ran out of time while mending that");
+            return Ok(Begun::Over(Over::Ran(result)));
+        }
         let result = self.conclude(turn, ran)?;
         let may_go_on = is_alone && !call.limits.cancel.is_cancelled();
         call.news = if may_go_on { self.stop_check(turn, &result)? } else { None };

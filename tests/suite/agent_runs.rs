@@ -64,6 +64,16 @@ fn stop_checks_are_bounded_and_end_when_the_agent_changes_nothing() {
 }
 
 #[test]
+fn running_out_of_time_on_a_stop_check_costs_an_iteration_and_not_the_task() {
+    let world =
+        world("echo > a; case $n in 0) touch broken ;; 1) sleep 1000 ;; *) rm broken ;; esac");
+    let world = world.config(json!({ "budgets": { "step_timeout": "5s" } }));
+    let ran = world.cloche("loop --json").exits(0);
+    assert_eq!(ran.steps(), "do:success check:fail do:success check:pass");
+    assert_eq!(world.calls(), ["do 1 new", "do 1 resumed", "do 2 new"]);
+}
+
+#[test]
 fn a_step_that_the_gate_does_not_follow_has_no_stop_check() {
     let workflow = r#"workflow tdd {
         step red { prompt = "Write a failing test" }
@@ -179,6 +189,20 @@ fn a_limited_agent_is_passed_over_for_its_fallback_until_its_reset() {
 }
 
 #[test]
+fn a_workflows_agents_fall_back_too_and_with_all_limited_the_loop_exits_4() {
+    let workflow = r#"workflow both {
+        step work { prompt = "Work" agent_command = "main, spare" }
+        work:success -> done
+    }"#;
+    let spare = json!({ "type": "acp", "cmd": ["sh", "agent.sh"] });
+    let world = world("fail -32603 'Usage limit reached'; exit")
+        .config(json!({ "agents": { "spare": spare }, "budgets": { "max_retries": 0 } }))
+        .file(".cloche/both.cloche", workflow);
+    world.cloche("loop --workflow both").exits(4).says("falling back on agent `spare`");
+    assert_eq!((world.calls().len(), &world.task("a")["comments"]), (2, &json!(null)));
+}
+
+#[test]
 fn a_bad_key_or_a_failed_step_is_no_reason_to_fall_back() {
     for (work, code) in [("fail -32000 'Log in'; exit", 3), ("fail -32603 Confused; exit", 1)] {
         let spare = json!({ "type": "command", "cmd": ["sh", "-c", "echo > a"] });
@@ -218,9 +242,10 @@ fn claw_gets_its_flags_and_a_placeholder_and_its_state_is_no_part_of_the_change(
     let world = World::new()
         .agent(r#"mkdir -p .claw/sessions; echo > .claw/sessions/1; echo "$* $ANTHROPIC_BASE_URL" > a; env | grep -c made-up >> a || :"#)
         .config(json!({ "agents": { "main": { "type": "claw", "model": "opus" } } }))
-        .var("ANTHROPIC_API_KEY", "made-up-key")
+        .var("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token")
         .tasks(&["a"]);
-    let start = world.head();
+    world.cloche("loop").exits(3).says("only Claude Code can use CLAUDE_CODE_OAUTH_TOKEN");
+    let (start, world) = (world.head(), world.var("ANTHROPIC_API_KEY", "made-up-key"));
     world.cloche("loop").exits(0);
     assert_eq!(world.code_changed_since(&start), "a");
     let flags = "--model opus --permission-mode danger-full-access prompt --output-format json";

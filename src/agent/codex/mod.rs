@@ -127,7 +127,9 @@ async fn sandbox_fault(name: &str, program: &Program, probe: &mut Probe) -> Resu
     let (exit, said) = probe.run(argv, Vec::new()).await?;
     Ok((!exit.success()).then(|| {
         Error::unusable(format!("Codex can't be restricted here, as its own sandbox fails: {said}"))
-            .hint(format!("leave `permissions` unrestricted, for `agents.{name}` and its steps"))
+            .hint(format!(
+                "set `agents.{name}.permissions` to `unrestricted`, and restrict no step"
+            ))
     }))
 }
 
