@@ -1,6 +1,7 @@
 //! What a gate's colour, a command's exit and its output make of a step, and of a workflow.
 
 use serde_json::{Map, Value};
+use tokio::task::JoinHandle;
 
 use super::Run;
 use super::call::Ran;
@@ -9,7 +10,7 @@ use super::flow::{TIMEOUT, TOKEN_LIMIT};
 use super::session::{Cause, Said};
 use super::step::Turn;
 use crate::gate::{Colour, Trial};
-use crate::model::{Decision, Result, Verdict, text};
+use crate::model::{Decision, ErrorKind, Result, Verdict, text};
 use crate::sandbox::Exit;
 use crate::workflow::{Action, End, Step};
 
@@ -60,18 +61,24 @@ impl Run<'_> {
         Ok(Some(Halt::Failed(reason)))
     }
 
-    pub(super) fn passes_gate(&mut self, turn: &mut Turn) -> Result<bool> {
+    /// The step's result, if the gate ends it.
+    pub(super) fn try_gate(&mut self, turn: &mut Turn) -> Result<Option<&'static str>> {
         if self.has_task && self.checkpoint.has_worked && !self.has_changes()? {
             self.halt(Halt::NoChanges);
-            return Ok(false);
+            return Ok(Some(FAIL));
         }
-        let trial = Trial { tree: self.checkpoint.tree, checks: &self.checks() };
-        let colour = self.runner.gate.judge(trial, &mut turn.log, &self.events, &self.cancel)?;
+        let Some(colour) = self.gate_in_time(turn)? else {
+            if turn.step.writes_verdict {
+                self.checkpoint.session.set_verdict(None);
+            }
+            self.set_back(turn, &format!("step `{}` {}", turn.step.name, Exit::TimedOut))?;
+            return Ok(Some(TIMEOUT));
+        };
         let session = &mut self.checkpoint.session;
         session.forget_notes();
         let Colour::Red(failure) = colour else {
             session.forget_setback();
-            return Ok(true);
+            return Ok(None);
         };
         self.events.info(&failure.summary);
         let cause = Cause::Gate(failure.summary.clone());
@@ -79,7 +86,29 @@ impl Run<'_> {
         if turn.step.writes_verdict {
             session.set_verdict(Some(Verdict::Fail));
         }
-        Ok(false)
+        Ok(Some(FAIL))
+    }
+
+    /// `None` if the step's own `timeout`, or a caller's, ended it. That says nothing of the tree.
+    fn gate_in_time(&self, turn: &mut Turn) -> Result<Option<Colour>> {
+        let own = turn.step.timeout.filter(|it| !it.is_zero());
+        let cancel = self.cancel.child_token();
+        let alarm = self.checkpoint.flow.time_left(&turn.at, own).map(|limit| {
+            let cancel = cancel.clone();
+            self.runner.workshop.runtime.spawn(async move {
+                tokio::time::sleep(limit).await;
+                cancel.cancel();
+            })
+        });
+        let trial = Trial { tree: self.checkpoint.tree, checks: &self.checks() };
+        let colour = self.runner.gate.judge(trial, &mut turn.log, &self.events, &cancel);
+        alarm.inspect(JoinHandle::abort);
+        match colour {
+            Err(error) if error.kind == ErrorKind::Interrupted && !self.cancel.is_cancelled() => {
+                Ok(None)
+            }
+            colour => colour.map(Some),
+        }
     }
 
     /// The result of a step that is the gate and nothing else.

@@ -127,8 +127,10 @@ impl<'a> Run<'a> {
         if [step.token_limit, workflow.token_limit].contains(&Some(TokenLimit::Tokens(0))) {
             return over(TOKEN_LIMIT);
         }
-        if (step.gate || matches!(step.action, Action::Gate)) && !self.passes_gate(turn)? {
-            return over(FAIL);
+        if (step.gate || matches!(step.action, Action::Gate))
+            && let Some(result) = self.try_gate(turn)?
+        {
+            return over(result);
         }
         let has_passed = self.checkpoint.session.verdict() == Some(Verdict::Pass);
         let template = match &step.action {

@@ -124,6 +124,25 @@ fn a_timeout_follows_its_wire_in_any_kind_of_step() {
 }
 
 #[test]
+fn a_timeout_ends_a_gate_and_is_not_remembered_as_red() {
+    let world = with_file(
+        r#"workflow w {
+             step write { run = "touch new \"$PROBE/slow\"" }
+             step own { gate = required  timeout = "100ms" }
+             step call { workflow_name = "gated"  timeout = "1s" }
+             step hurry { run = "rm \"$PROBE/slow\"" }
+             write:success -> own  own:timeout -> call  call:timeout -> hurry  hurry:success -> done
+             own:success -> abort  call:success -> abort
+           }
+           workflow gated { step inner { gate = required }  inner:success -> done }"#,
+    );
+    let world = world.config(json!({ "gate": [r#"test ! -e "$PROBE/slow" || sleep 600"#] }));
+    let steps = lands(&world);
+    assert!(steps.starts_with("write:success own:timeout "), "{steps}");
+    assert!(steps.ends_with(" call:timeout hurry:success"), "{steps}");
+}
+
+#[test]
 fn token_limits_trip_for_a_step_and_end_a_workflow() {
     const USAGE: &str = r#"usage_command = "echo '{\"output_tokens\": 60}'""#;
     let world = with_items(&format!(
