@@ -50,10 +50,7 @@ pub fn main() -> ExitCode {
         }
         Ok(report) => match &report.fault {
             Some(fault) => (RunState::Failed, exit::fail(fault)),
-            None => {
-                print(json!({ "type": "error", "message": report.outcome.reason }));
-                (RunState::Failed, Exit::NotLanded)
-            }
+            None => (RunState::Failed, Exit::NotLanded),
         },
         Err(error) => (RunState::Failed, exit::fail(&error)),
     };

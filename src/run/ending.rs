@@ -123,6 +123,10 @@ impl Run<'_> {
                 (state != RunState::Succeeded).then(|| format!("see `cloche logs {}`", self.id));
             if let Some(Error { message, hints, .. }) = fault.clone() {
                 self.events.emit(Event::Error { message, hints });
+            } else if state != RunState::Succeeded && !self.runner.interrupt.is_cancelled() {
+                // No `task_finished` follows to give the reason.
+                let message = outcome.reason.clone();
+                self.events.emit(Event::Error { message, hints: Vec::new() });
             }
         }
         let (usage, branch) = (self.allowance.spent(), outcome.branch.clone());

@@ -32,6 +32,9 @@ fn run_leaves_its_change_on_a_branch_and_the_checkout_as_it_was() {
         let ran = world.cloche(&format!("run note -p '{prompt}' --json")).exits(exit);
         let last: Value = serde_json::from_str(ran.stdout.lines().last().unwrap()).unwrap();
         assert_eq!((&last["type"], &last["result"]), (&json!("run_completed"), &json!(result)));
+        let errors = ran.events("error");
+        let reasons = errors.iter().filter(|it| it.to_string().contains("exited with code 1"));
+        assert_eq!(reasons.count(), exit as usize, "{ran}");
         let branch = last["branch"].as_str().unwrap();
         assert_eq!(world.sh(&format!("git show {branch}:note.txt")), format!("Note: {prompt}"));
         assert_eq!(world.sh(&format!("git diff --name-only HEAD {branch}")), "note.txt");
