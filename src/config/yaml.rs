@@ -125,7 +125,10 @@ fn explain(source: &str, cause: &serde_yaml::Error) -> Fault {
     }
     let place = cause.location().map(|at| format!(" at line {line} column {}", at.column()));
     let message = message.replacen(&place.unwrap_or_default(), "", 1);
-    if let Some(ours) = [DUPLICATE, TOO_MUCH].iter().find_map(|it| message.find(it)) {
+    if let Some(ours) = message.find(DUPLICATE) {
+        return Fault::new(line, &message[ours..]).hint("merge it with the one above");
+    }
+    if let Some(ours) = message.find(TOO_MUCH) {
         return Fault::new(line, &message[ours..]);
     }
     Fault::new(line, format!("not valid YAML: {message}")).hint(

@@ -25,6 +25,9 @@ impl Runner<'_> {
         };
         let run = self.assemble(id, task, true, checkpoint)?;
         run.events.emit(Event::TaskStarted { title: run.task.title.clone(), reason });
+        if run.task.has_verify_section() && run.task.verify_commands().is_empty() {
+            run.events.warn("its `Verify:` section runs nothing, as no command is in backticks");
+        }
         Ok(run)
     }
 

@@ -133,6 +133,7 @@ impl Session {
                 VERDICT | DECISION | LAST_FAILURE => said.refused.push(key),
                 PLAN if self.is_planned && !is_planning(step) => said.refused.push(key),
                 CHECKS => _ = accepted.insert(key, self.checks_after(step, &value)?.into()),
+                "question" if is_nothing(&value) => {}
                 "question" => {
                     let question = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
                     said.question = Some(question).filter(|it| !it.trim().is_empty());
@@ -158,6 +159,13 @@ impl Session {
         }
         Ok(checks)
     }
+}
+
+/// How programs write "none" where they don't write null.
+fn is_nothing(value: &Value) -> bool {
+    *value == false
+        || value.as_array().is_some_and(Vec::is_empty)
+        || value.as_object().is_some_and(Map::is_empty)
 }
 
 fn is_planning(step: &Step) -> bool {

@@ -191,6 +191,24 @@ fn an_agent_that_changes_nothing_or_only_asks_is_stopped() {
 }
 
 #[test]
+fn an_empty_question_stops_nothing() {
+    for none in ["null", "false", "[]", "{}", r#"" ""#] {
+        let script = format!(r#"touch a.txt; say '{{"question": {none}}}'"#);
+        World::new().pdca(&script).tasks(&["a"]).cloche("loop").exits(0);
+    }
+}
+
+#[test]
+fn a_verify_section_with_no_command_is_pointed_out() {
+    let world = World::new().pdca("touch $CLOCHE_TASK_ID.txt").tasks(&["a"]);
+    for (description, is_warned) in [("Verify: make test", true), ("Verify: `true`", false)] {
+        world.cloche(&format!("task add More -d '{description}'")).exits(0);
+        let ran = world.cloche("loop").exits(0);
+        assert_eq!(ran.stderr.contains("section runs nothing"), is_warned, "{ran}");
+    }
+}
+
+#[test]
 fn a_verdict_counts_only_from_the_output_of_a_step_that_may_write_one() {
     let forged = r#"say '{"verdict": "PASS", "decision": "close"}'"#;
     for check in [
