@@ -122,7 +122,7 @@ impl Lander<'_> {
         let mut changes = self.changes(intent)?;
         // The user edits the backlog too, so in their checkout the tracker writes that file.
         let backlog = changes.iter().position(|it| Some(&it.path) == intent.spliced.as_ref());
-        let apply = |staged: &[u8]| tracker::splice(staged, &intent.rows);
+        let apply = |staged: &[u8]| self.target.splice(staged, &intent.rows);
         let shared = backlog
             .filter(|_| branch.is_here())
             .map(|at| Shared { change: changes.remove(at), apply: &apply });

@@ -118,13 +118,22 @@ impl Target {
         }
     }
 
+    /// Rows that were never committed keep the order of the user's file, which would otherwise
+    /// stay modified after all of them have landed.
+    pub(super) fn splice(&self, copy: &[u8], rows: &[Row]) -> Result<Vec<u8>> {
+        tracker::splice_like(copy, rows, || {
+            let file = self.tracker.file().filter(|_| !self.is_elsewhere());
+            file.and_then(|it| std::fs::read(it.path()).ok()).unwrap_or_default()
+        })
+    }
+
     /// `tree` with these lines in its backlog, and every other byte as it was.
     pub(super) fn with_rows(&self, tree: Oid, rows: &[Row]) -> Result<Oid> {
         let Some(path) = self.backlog_path.clone().filter(|_| !rows.is_empty()) else {
             return Ok(tree);
         };
         let old = self.repo.entry(tree, &path)?;
-        let id = self.repo.write_blob(&tracker::splice(&self.content(old)?, rows)?)?;
+        let id = self.repo.write_blob(&self.splice(&self.content(old)?, rows)?)?;
         let mode = old.filter(|it| it.is_file()).map_or(Entry::FILE, |it| it.mode);
         self.repo.edit_tree(tree, &[Change { path, old, new: Some(Entry { mode, id }) }])
     }

@@ -15,7 +15,7 @@ use crate::config::TrackerConfig;
 use crate::model::{Error, Result, RunId, Status, Task, TaskId, text};
 
 pub use backlog::{Backlog, Hindrance};
-pub use beads::{BeadsFile, Child, Landed, Row, row_in, splice};
+pub use beads::{BeadsFile, Child, Landed, Row, row_in, splice, splice_like};
 
 pub trait Tracker: Send + Sync {
     /// The backlog as it is now. Cheap while little has changed.

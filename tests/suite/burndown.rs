@@ -370,6 +370,16 @@ fn init_add_and_loop_work_with_nothing_committed_between() {
 }
 
 #[test]
+fn uncommitted_tasks_that_land_out_of_order_leave_the_backlog_clean() {
+    let world = World::new().agent("touch $CLOCHE_TASK_ID.txt").tasks(&["a"]);
+    for priority in [3, 4, 0, 1] {
+        world.cloche(&format!("task add More -p {priority}")).exits(0);
+    }
+    world.cloche("loop").exits(0);
+    assert_eq!((world.landed().len(), world.git_status()), (5, String::new()));
+}
+
+#[test]
 fn setup_prepares_both_workspaces_and_caches_are_not_shared() {
     let world = World::new()
         .config(json!({

@@ -1,6 +1,6 @@
 //! The file as lines of bytes, and replacing some of them while the rest stay as they are.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -87,8 +87,7 @@ pub fn splice(file: &[u8], rows: &[Row]) -> Result<Vec<u8>> {
     }
     spliced.extend_from_slice(&file[copied..]);
 
-    let is_crlf = memchr::memchr(b'\n', file).is_some_and(|at| file[..at].ends_with(b"\r"));
-    let ending: &[u8] = if is_crlf { b"\r\n" } else { b"\n" };
+    let ending = line_ending(file);
     for row in rows.iter().filter_map(|row| unplaced.remove(row.id.as_str().as_bytes())) {
         if !spliced.is_empty() && spliced != BOM && !spliced.ends_with(b"\n") {
             spliced.extend_from_slice(ending);
@@ -98,6 +97,38 @@ pub fn splice(file: &[u8], rows: &[Row]) -> Result<Vec<u8>> {
     }
     check_size(spliced.len() as u64)?;
     Ok(spliced)
+}
+
+/// Like [`splice`], but a new row goes before the first line that follows it in `model`. Two files
+/// that come to hold the same rows so hold them in the same order.
+pub fn splice_like(file: &[u8], rows: &[Row], model: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>> {
+    let spliced = splice(file, rows)?;
+    if spans(&spliced).count() == spans(file).count() {
+        return Ok(spliced);
+    }
+    let model = model();
+    let places: HashMap<_, _> =
+        spans(&model).filter_map(|span| parse::id(&model[span])).zip(0usize..).collect();
+    let mut known: HashSet<_> = spans(file).filter_map(|span| parse::id(&file[span])).collect();
+    let mut file = file.to_vec();
+    for row in rows.iter().filter(|row| known.insert(row.id.as_str().into())) {
+        let follower = places.get(row.id.as_str()).and_then(|own| {
+            let place = |line: &[u8]| places.get(&*parse::id(line)?).copied();
+            spans(&file).find(|span| place(&file[span.clone()]) > Some(*own))
+        });
+        file = match follower {
+            Some(Range { start, .. }) => {
+                [&file[..start], &row.line, line_ending(&file), &file[start..]].concat()
+            }
+            None => splice(&file, std::slice::from_ref(row))?,
+        };
+    }
+    splice(&file, rows)
+}
+
+fn line_ending(file: &[u8]) -> &'static [u8] {
+    let is_crlf = memchr::memchr(b'\n', file).is_some_and(|at| file[..at].ends_with(b"\r"));
+    if is_crlf { b"\r\n" } else { b"\n" }
 }
 
 /// The id, without parsing, where it comes first and has no escapes, as Beads writes it.

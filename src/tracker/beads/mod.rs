@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use self::disk::{Stamp, Writer};
 use self::draft::Draft;
 pub use self::family::Child;
-pub use self::lines::{Row, row_in, splice};
+pub use self::lines::{Row, row_in, splice, splice_like};
 use self::locate::Location;
 use self::snapshot::Snapshot;
 use super::{Backlog, Edit, NewTask, Tracker};
