@@ -183,7 +183,7 @@ impl Clerk<'_, '_> {
             }
             Way::Remote(_) => None,
         };
-        Ok(outcome.map_or(Try::Moved, |it| Try::Landed(End::Known(Landing::Landed(it)))))
+        Ok(outcome.map_or(Try::Moved, |it| Try::Landed(End::Known(Landing::Landed(it.into())))))
     }
 
     fn explain(&self, submission: &Submission, end: End) -> Result<Landing> {
@@ -195,7 +195,7 @@ impl Clerk<'_, '_> {
             && let Some(outcome) =
                 self.desk.lander.confirm(&submission.run, &submission.task.id, submission.base)?
         {
-            return Ok(Landing::Landed(outcome));
+            return Ok(Landing::Landed(outcome.into()));
         }
         let (tree, reason, output) = match end {
             End::Known(landing) => return Ok(landing),

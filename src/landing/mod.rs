@@ -50,7 +50,7 @@ pub struct Submission {
 #[derive(Clone, Debug)]
 pub enum Landing {
     /// The run is finished, and the task closed or its pull request open.
-    Landed(Outcome),
+    Landed(Box<Outcome>),
     Repair(Repair),
     /// It waits for a person's approval, for this reason.
     Held(String),

@@ -139,7 +139,7 @@ impl Lander<'_> {
         self.store.finish_run(run, RunState::Succeeded, &outcome, None, Some(&note))?;
         repo.drop_kept(&task.id)?;
         repo.unpin(run)?;
-        Ok(Landing::Landed(outcome))
+        Ok(Landing::Landed(outcome.into()))
     }
 
     /// Brings tasks in line with their pull requests: closes those whose change was merged, parks

@@ -17,7 +17,7 @@ pub struct Upstream {
     /// With this the branch never moves, and each change becomes a pull request.
     pub(super) forge: Option<Forge>,
     /// Where the branch starts, if the remote had none.
-    pub(super) start: Option<Oid>,
+    start: Option<Oid>,
     /// Held while the journal is in use, with why the local branch last stayed behind.
     journal: Mutex<String>,
 }
@@ -43,6 +43,11 @@ impl Upstream {
             )));
         }
         Ok(Self { remote, forge, start, journal: Mutex::default() })
+    }
+
+    /// Whether the remote had no such branch.
+    pub fn is_new(&self) -> bool {
+        self.start.is_some()
     }
 
     pub(super) fn tip(&self, branch: &str) -> Result<Oid> {

@@ -25,6 +25,11 @@ pub fn escape(untrusted: &str) -> String {
     escaped
 }
 
+/// Like [`escape`], but what is between backticks is shown as code.
+pub fn prose(untrusted: &str) -> String {
+    with_code(untrusted, escape, |code| format!("<code>{}</code>", escape(code)))
+}
+
 pub fn page(report: &Report) -> String {
     let title = escape(&format!("{}: {}", report.project, report.headline()));
     format!(
@@ -83,7 +88,7 @@ pub fn header(report: &Report) -> String {
         escape(&report.byline()),
         report.headline(),
         if report.error.is_some() { " class=\"error\"" } else { "" },
-        with_code(&report.ending(), escape),
+        prose(&report.ending()),
         figures.into_iter().chain(cost).map(figure).collect::<String>(),
     )
 }
@@ -121,7 +126,7 @@ pub fn parked_row(Parked { id, title, reason }: &Parked) -> String {
 }
 
 fn detail(name: &str, words: &str) -> String {
-    format!("<dt>{name}</dt><dd>{}</dd>", with_code(words, escape))
+    format!("<dt>{name}</dt><dd>{}</dd>", prose(words))
 }
 
 fn article(word: &str, anchor: &str, title: &str, facts: &str, details: &str) -> String {

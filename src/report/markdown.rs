@@ -26,16 +26,19 @@ fn name(untrusted: &str) -> String {
 }
 
 fn prose(untrusted: &str) -> String {
-    with_code(&text::one_line(untrusted, 600), escape)
+    // Not every renderer keeps tags in a code span as text.
+    let code = |code: &str| match code.contains('<') {
+        true => escape(&format!("`{code}`")),
+        false => format!("`{code}`"),
+    };
+    with_code(&text::one_line(untrusted, 600), escape, code)
 }
 
 pub fn of(report: &Report) -> String {
     let left = text::count(report.totals.left, "task");
     let (byline, ending) = (name(&report.byline()), prose(&report.ending()));
     let mut page = format!("## cloche: {}\n\n{byline}. {left} left. {ending}\n", report.headline());
-    page.extend(
-        report.totals.usage.if_any().map(|it| format!("\nUsed {}.\n", escape(&it.in_full()))),
-    );
+    page.extend(report.totals.usage.if_any().map(|it| format!("\nUsed {}.\n", it.in_full())));
     let unlanded = report.with_status(&[Some(Status::Failed), Some(Status::Stopped)]);
     let parked = report.parked.iter().map(|it| {
         let (title, id) = (name(&it.title), name(it.id.as_str()));
@@ -76,7 +79,7 @@ fn item(task: &TaskRow) -> String {
 
 fn row(task: &TaskRow) -> String {
     let step = task.steps.last().map(|it| name(&it.step_name));
-    let used = task.usage.if_any().map(|it| escape(&it.to_string()));
+    let used = task.usage.if_any().map(|it| it.to_string());
     let link = task.link().map(|it| format!("<{it}>"));
     let place = link.or(task.short_commit().map(|it| name(&it))).or(step).unwrap_or_default();
     format!(

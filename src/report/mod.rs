@@ -206,7 +206,7 @@ impl Report {
         match &self.error {
             _ if self.is_running => "It is still running.".to_owned(),
             Some(error) => format!("It ended with an error: {error}"),
-            None => format!("It ended as {}.", self.reason),
+            None => format!("It ended because {}.", self.reason),
         }
     }
 
@@ -283,14 +283,14 @@ fn percent(report: &Report, at: Timestamp) -> f64 {
     (100.0 * since(at) / since(report.ended_at).max(0.001)).clamp(0.0, 100.0)
 }
 
-/// `words` with what is between backticks as `<code>`, and all of it through `escape`.
-fn with_code(words: &str, escape: fn(&str) -> String) -> String {
-    if words.matches('`').count() % 2 == 1 {
+/// `words` with what is between backticks through `code`, and the rest through `escape`.
+fn with_code(words: &str, escape: fn(&str) -> String, code: fn(&str) -> String) -> String {
+    if words.matches('`').count() % 2 == 1 || words.contains("``") {
         return escape(words);
     }
     let part = |(place, part): (usize, &str)| match place % 2 {
         0 => escape(part),
-        _ => format!("<code>{}</code>", escape(part)),
+        _ => code(part),
     };
     words.split('`').enumerate().map(part).collect()
 }

@@ -6,6 +6,7 @@ use super::Run;
 use super::checkpoint::Checkpoint;
 use super::session::Cause;
 use crate::budget::Overrun;
+use crate::config::Delivery;
 use crate::git::{Oid, Repo};
 use crate::landing::{Lander, Target};
 use crate::model::{
@@ -150,11 +151,16 @@ impl Run<'_> {
 
     fn describe(&self, ending: Ending, fault: &mut Option<Error>) -> Result<Outcome, Box<Record>> {
         let (id, run) = (shell_word(&self.task.id), &self.id);
+        // A flag does not outlive its loop, and without it the change would land locally.
+        let how = match self.runner.workshop.config.deliver {
+            Delivery::Commit => String::new(),
+            other => format!("--deliver {other} "),
+        };
         let retry = format!("edit the task, or run `cloche task retry {id}`");
         let ending = match (ending, self.allowance.overrun()) {
             (Ending::Cut(_), Some(Overrun::Task(reason))) => {
                 let hint = format!(
-                    "raise the cap and run `cloche task run {id}`; `cloche task retry {id}` starts over"
+                    "raise the cap and run `cloche task run {how}{id}`; `cloche task retry {id}` starts over"
                 );
                 return Err(Box::new(Record {
                     parks: Some(true),
@@ -183,8 +189,9 @@ impl Run<'_> {
             },
             Ending::Waiting(request) => {
                 let request = text::head_and_tail(request.trim(), LONGEST_QUESTION);
-                let hint =
-                    format!("run `cloche task approve {id}`, or `cloche task reject {id} REASON`");
+                let hint = format!(
+                    "run `cloche task approve {how}{id}`, or `cloche task reject {how}{id} REASON`"
+                );
                 Record {
                     pause: Some(Pause::Held),
                     ..Record::parked(format!("it waits for approval: {request}"), hint)
@@ -223,7 +230,8 @@ impl Run<'_> {
                 Record::parked(format!("the agent chose to stop{colon}{notes}"), retry)
             }
             Ending::Held(reason) => {
-                let hint = format!("read `cloche diff {run}`, then run `cloche task approve {id}`");
+                let hint =
+                    format!("read `cloche diff {run}`, then run `cloche task approve {how}{id}`");
                 Record { pause: Some(Pause::Held), ..Record::parked(reason, hint) }
             }
             Ending::Busy(reason) => Record {
@@ -243,14 +251,17 @@ impl Run<'_> {
             },
             Ending::NeedsRepair(reason) => Record {
                 parks: Some(false),
-                ..Record::paused(reason, &format!("`cloche task run {id}` has the agent repair it"))
+                ..Record::paused(
+                    reason,
+                    &format!("`cloche task run {how}{id}` has the agent repair it"),
+                )
             },
             Ending::Cut(_) if self.runner.interrupt.is_cancelled() => interrupted(),
             Ending::Cut(error) if error.kind == ErrorKind::Interrupted => {
                 Record::stopped_by_request(&self.task.id)
             }
             Ending::Cut(Error { kind: ErrorKind::Refused, message, hints, .. }) => {
-                let next = format!("once that is settled, run `cloche task run {id}`");
+                let next = format!("once that is settled, run `cloche task run {how}{id}`");
                 let reason = hints.iter().fold(message, |text, hint| format!("{text} ({hint})"));
                 Record { parks: Some(true), ..Record::paused(reason, &next) }
             }

@@ -147,7 +147,7 @@ impl Run<'_> {
             let trial = Trial { tree: submission.tree, checks: &submission.checks };
             seat.offer(self.runner.gate.recall(trial)?.is_none());
             let repair = match inbox.land(submission) {
-                Landing::Landed(outcome) => return Ok(Ending::Landed(outcome)),
+                Landing::Landed(outcome) => return Ok(Ending::Landed(*outcome)),
                 Landing::Held(reason) => return Ok(Ending::Held(reason)),
                 Landing::Busy(reason) => return Ok(Ending::Busy(reason)),
                 Landing::Withdrawn(reason) => return Ok(Ending::Withdrawn(reason)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::{self, Config, Flag, Loaded};
 use crate::git::{Oid, Repo};
-use crate::landing::{Protected, Target};
+use crate::landing::{Protected, Target, Upstream};
 use crate::model::{Error, Result};
 use crate::store::Store;
 use crate::tracker::{self, Tracker};
@@ -81,7 +81,9 @@ impl Project {
         let start = tip.map_or_else(|| repo.head(), Ok)?;
         let target = Target::new(repo.clone(), self.tracker()?, branch, start)?;
         let target = super::delivery::aim(self.config(), target, start)?;
-        Ok((target, tip.is_none().then_some(start)))
+        // A branch that the remote has already must not get a local twin that starts elsewhere.
+        let is_new = tip.is_none() && target.upstream.as_ref().is_none_or(Upstream::is_new);
+        Ok((target, is_new.then_some(start)))
     }
 
     /// What a change may not touch unapproved, with a workflow's `files` and the scripts of `commands`.

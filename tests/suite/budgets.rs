@@ -28,7 +28,7 @@ pub fn assert_untried(world: &World, id: &str) {
 }
 
 /// The real Claude Code, with priced models.
-fn claude(model: &Model) -> Option<World> {
+pub fn claude(model: &Model) -> Option<World> {
     let agent = json!({"type": "claude", "cmd": [parts::claude()?]});
     let config = json!({"agents": {"main": agent}, "prices": prices()});
     Some(with_model(World::new(), model).config(config))
@@ -39,7 +39,7 @@ fn running(command: &'static str) -> Model {
     Model::start(move |asked| asked.in_turn([Answer::bash(command), Answer::Output(json!({}))]))
 }
 
-fn diligent() -> Model {
+pub fn diligent() -> Model {
     running("echo done > $CLOCHE_TASK_ID.txt")
 }
 

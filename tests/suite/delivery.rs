@@ -182,6 +182,19 @@ fn a_new_branch_is_made_on_the_remote_from_a_detached_head() {
 }
 
 #[test]
+fn the_remotes_backlog_counts_where_the_checkout_has_not_changed_it() {
+    let world = published(World::new().tasks(&["a", "b"]));
+    world.sh("git switch -q --detach; git branch -qD main");
+    someone_pushes(&world, &format!("sed -i 's/Do a/Do a well/; /Do b/d' {BACKLOG}"));
+    world.cloche("loop --deliver push --branch main").exits(0);
+    assert_eq!(
+        (landed(&world), &task(&world, "a")["title"]),
+        (vec!["a".into()], &json!("Do a well"))
+    );
+    assert_eq!(world.git_status(), "");
+}
+
+#[test]
 fn the_local_branch_follows_around_uncommitted_edits_unless_they_are_in_the_way() {
     let world = published(World::new().tasks(&["a"]));
     let [first, second] = ["First", "Second"]
@@ -216,6 +229,7 @@ fn work_with_a_secret_or_a_change_to_ci_and_other_peoples_commits_are_not_pushed
         .exits(1)
         .says("cloche/task/leak stays in this clone, as it puts the secret value of A_TOKEN")
         .says("changes the CI definition `.gitlab-ci.yml`")
+        .says("`cloche task approve --deliver push ci`")
         .says("someone has committed to it on origin");
     assert_eq!(branches(&world), "cloche/task/held cloche/task/taken main");
     assert_eq!(remote(&world, "log -1 --format=%s cloche/task/taken"), "Theirs");

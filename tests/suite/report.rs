@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::budgets::{claude, diligent};
 use crate::harness::parts;
 use crate::harness::world::World;
 use crate::need;
@@ -53,6 +54,17 @@ fn a_report_says_what_landed_and_what_needs_a_person_and_why() {
 }
 
 #[test]
+fn a_report_has_the_cost_that_the_loop_metered() {
+    let model = diligent();
+    let world = need!(claude(&model)).tasks(&["a"]);
+    let finished = world.cloche("loop --json").exits(0).events("loop_finished");
+    let report = world.cloche("report --json").exits(0).json();
+    assert_eq!(report["totals"]["usage"], finished[0]["usage"]);
+    world.cloche("report").exits(0).says("Used 2700 tokens, $0.50");
+    world.cloche("report -f html").exits(0).says("<dt>Cost</dt><dd>$0.50</dd>");
+}
+
+#[test]
 fn a_loop_that_is_running_was_killed_or_was_refused_has_a_report() {
     let world = World::new().agent("touch $CLOCHE_TASK_ID; [ -e b ] || exit 0; mark b; await go");
     let world = world.tasks(&["a", "b"]);
@@ -95,7 +107,7 @@ assert [title in it.get("name") for it in xml.parse("../r/r.xml").iter("testcase
     world.sh("python3 ../check.py");
     let markdown = world.read("../r/r.md");
     assert!(markdown.contains(r#"| "&gt;&lt;b&gt; | &lt;script&gt;alert(1)&lt;/script&gt; "'&amp;amp; \]\]&gt; \[x\](http://a) !\[y\](z) \| \`c\` \*b\*"#), "{markdown}");
-    assert!(!markdown.replace("<code>", "").replace("</code>", "").contains('<'));
+    assert!(!markdown.contains('<'));
     for format in ["html", "xml", "md", "json"] {
         assert!(!world.read(&format!("../r/r.{format}")).contains(['\u{1b}', '\u{9b}']));
     }
