@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::liaison::{self, Liaison};
 use super::pick::{self, Pick};
 use super::streak::Streak;
+use super::watch::Watch;
 use super::{Plan, Summary, publish};
 use crate::landing::{Desk, Inbox, Lander, Target};
 use crate::model::{Error, Event, Result, RunId, TaskId};
@@ -63,7 +65,9 @@ impl Seat for Worker {
 
 /// Works through the backlog until the plan says to stop, and adds what happened to `summary`.
 pub fn run(runner: &Runner, lander: Lander, plan: &Plan, summary: &mut Summary) {
-    let admit = |backlog: &Backlog, id: &TaskId| pick::admit(backlog, id, &plan.filter.actors);
+    let admit = |backlog: &Backlog, id: &TaskId| {
+        liaison::admit(lander.target, backlog, id, &plan.filter.actors)
+    };
     let Runner { gate, protected, workshop, .. } = *runner;
     let secrets = &workshop.secrets;
     let workers = plan.workers.unwrap_or(1);
@@ -85,6 +89,10 @@ pub fn run(runner: &Runner, lander: Lander, plan: &Plan, summary: &mut Summary) 
                 streak: Streak::default(),
                 is_closing: false,
                 counted: None,
+                started: 0,
+                liaison: Liaison::new(runner, lander, plan),
+                watch: plan.watch.as_ref().map(|_| Watch::default()),
+                idled: None,
             };
             dispatcher.serve(scope, &messages);
         });
@@ -130,6 +138,11 @@ struct Dispatcher<'a, 's> {
     /// No more tasks are started.
     is_closing: bool,
     counted: Option<Instant>,
+    started: usize,
+    liaison: Liaison<'a>,
+    watch: Option<Watch>,
+    /// When notes were last delivered, if no run has ended since.
+    idled: Option<Instant>,
 }
 
 impl<'a: 's, 's> Dispatcher<'a, 's> {
@@ -142,7 +155,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             if let Err(error) = self.fill(scope) {
                 self.fail(error);
             }
-            if self.live.is_empty() {
+            if self.live.is_empty() && !self.keeps_watch() {
                 return self.close("nothing is ready");
             }
             for message in messages.recv_timeout(POLL).into_iter().chain(messages.try_iter()) {
@@ -153,6 +166,35 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
                 self.obey_stops().unwrap_or_else(|error| self.fail(error));
             }
         }
+    }
+
+    /// With nothing to do, whether to wait for more. Notes are delivered meanwhile.
+    fn keeps_watch(&mut self) -> bool {
+        if self.watch.is_none() || self.is_closing {
+            return false;
+        }
+        let (Self { runner, lander, .. }, tracker) = (&*self, &self.runner.workshop.config.tracker);
+        // The liaison repeats what an outside tracker did not take.
+        let has_chores = !lander.target.is_outside() || lander.target.upstream.is_some();
+        let is_due = |at: Instant| has_chores && at.elapsed() >= tracker.poll();
+        let mut waited = runner.budget.check();
+        if self.idled.is_none_or(is_due) {
+            let delivered =
+                super::file_and_deliver(*lander, tracker.max_follow_ups, &runner.events);
+            waited = waited.and(delivered);
+            let news = lander.catch_up(runner.events);
+            if let Err(error) = news.and_then(|()| lander.review_pulls(runner.events)) {
+                runner.events.warn(format!("{error}; trying again later"));
+            }
+            if self.idled.replace(Instant::now()).is_none() {
+                self.runner.events.info("watching for tasks and replies");
+            }
+        }
+        if self.plan.max_tasks.is_some_and(|most| self.started >= most) {
+            self.close("it reached `--max-tasks`");
+        }
+        waited.unwrap_or_else(|error| self.fail(error));
+        !self.is_closing
     }
 
     /// Gives each free worker something to do.
@@ -169,18 +211,30 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
         if runner.interrupt.is_cancelled() {
             return Err(Error::interrupted());
         }
+        self.liaison.report(self.streak.unsettled())?;
+        if plan.watch.as_ref().is_some_and(CancellationToken::is_cancelled) {
+            self.close("the config has changed");
+        }
         let most = plan.workers.unwrap_or(1).saturating_mul(RUNS_PER_WORKER);
         while self.free > 0 && !self.is_closing && self.live.len() < most {
+            if !self.liaison.catch_up()? {
+                break;
+            }
+            if let Some(watch) = &mut self.watch {
+                watch.review(&*lander.target.backlog()?, &mut self.tried);
+            }
             let picked = next_pick(lander.target, runner.store, plan, &self.tried)?;
             let Some(Pick { task, reason }) = picked else { break };
-            if plan.max_tasks.is_some_and(|most| self.tried.len() >= most) {
+            if plan.max_tasks.is_some_and(|most| self.started >= most) {
                 self.close("it reached `--max-tasks`");
                 break;
             }
             runner.budget.check()?;
             self.streak.check(runner, lander.target)?;
             self.count_backlog()?;
-            self.tried.insert(task.id.clone());
+            let Some(task) = self.liaison.claim(task)? else { continue };
+            self.watch.iter_mut().for_each(|it| it.start(&task));
+            self.started += usize::from(self.tried.insert(task.id.clone()));
             let run = runner.start(lander.target, task, reason)?;
             self.live.insert(run.id().clone(), run.stopper());
             self.free -= 1;
@@ -225,6 +279,9 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
         } else if !report.outcome.status.is_success() && !self.plan.keeps_going {
             self.close("a task did not land");
         }
+        self.liaison.hurry();
+        self.watch.iter_mut().for_each(|it| it.end(&report.task));
+        self.idled = None;
         self.streak.add(&report);
         let published = publish::after(self.runner, self.lander, &report, &self.streak);
         published.unwrap_or_else(|error| self.fail(error));

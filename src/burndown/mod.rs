@@ -2,13 +2,19 @@
 
 mod base;
 mod dispatch;
+mod follow_ups;
 pub mod hooks;
+mod liaison;
 pub mod pick;
 mod publish;
 mod streak;
+mod watch;
+
+use tokio_util::sync::CancellationToken;
 
 pub use self::base::{check_base, red_base};
 pub use self::dispatch::{next_pick, run};
+pub use self::follow_ups::file_and_deliver;
 use self::pick::Filter;
 use crate::model::{Error, Status, TaskId, Usage};
 use crate::run::Report;
@@ -27,6 +33,8 @@ pub struct Plan {
     pub keeps_going: bool,
     pub max_tasks: Option<usize>,
     pub allows_red_base: bool,
+    /// With this it waits for more work, until this is cancelled for a new config.
+    pub watch: Option<CancellationToken>,
 }
 
 /// What a loop did.

@@ -28,6 +28,11 @@ impl Streak {
         matches!(self.cause, Some(Cause::Agent(_))) || self.runs.len() > 1
     }
 
+    /// The runs whose attempts may yet be taken back.
+    pub fn unsettled(&self) -> &[RunId] {
+        if self.cause.is_some() { &self.runs } else { &[] }
+    }
+
     /// Fails if the loop should stop, and then takes back the attempts that the streak cost.
     pub fn check(&mut self, runner: &Runner, target: &Target) -> Result<()> {
         let cause = match self.cause.as_ref().filter(|_| self.runs.len() >= LONG_ENOUGH) {

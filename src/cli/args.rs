@@ -194,6 +194,12 @@ pub enum Task {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Answer an agent's question, so that its run goes on
+    Answer {
+        id: String,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
     /// Release a parked task, so that its next run starts afresh
     Retry { id: String },
 }
@@ -212,6 +218,9 @@ pub struct Loop {
     /// List the tasks that could start now, in pick order, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Wait for new tasks and replies, and take up a changed config; implies --continue
+    #[arg(long, conflicts_with = "dry_run")]
+    pub watch: bool,
     /// Only tasks under this epic
     #[arg(long, value_name = "ID")]
     pub active_epic: Option<String>,

@@ -15,12 +15,17 @@ use crate::burndown::{Plan, Summary};
 use crate::config::{self, Flag};
 use crate::model::{Error, Event, Events, Result, Status};
 use crate::service::burn::{self, Context, Request};
-use crate::service::demo;
+use crate::service::{Project, demo};
 
 impl Call {
     pub(super) fn run_loop(&self, args: Loop) -> Result<Exit> {
         let summary = self.watched(|context| {
-            burn::burn(&self.project_with(&args.how.settings)?, request(args), context)
+            let flags = args.how.settings.flags();
+            let open = || Project::open(&self.folder, &flags);
+            if args.watch {
+                return burn::watch(&open, request(args), context);
+            }
+            burn::burn(&open()?, request(args), context)
         })?;
         self.conclude(&summary)
     }
@@ -183,6 +188,7 @@ fn request(args: Loop) -> Request {
         keeps_going: args.keeps_going,
         max_tasks: args.max_tasks,
         allows_red_base: args.how.allow_red_base,
+        watch: None,
     };
     Request::new(plan, args.how.branch)
 }

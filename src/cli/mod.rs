@@ -83,6 +83,7 @@ impl Call {
             Command::Task(Task::Show { id }) => self.show_task(&id.into()),
             Command::Task(Task::Close { id, reason }) => self.close_task(&id.into(), reason),
             Command::Task(Task::Dep { id, blocker }) => self.add_blocker(&id.into(), blocker),
+            Command::Task(Task::Answer { id, text }) => self.answer_task(&id.into(), text),
             Command::Task(Task::Retry { id }) => self.retry_task(&id.into()),
             Command::Validate { files, settings } => return self.validate(&files, &settings),
             Command::Workflow(command) => self.workflow(command),

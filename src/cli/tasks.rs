@@ -6,7 +6,7 @@ use super::out::{self, cell};
 use super::{Call, runs};
 use crate::model::{Result, Task, TaskId, text};
 use crate::service::tasks::{self, Details};
-use crate::tracker::NewTask;
+use crate::tracker::{NewTask, Scope};
 
 impl Call {
     pub(super) fn add_task(&self, task: NewTask) -> Result<()> {
@@ -14,7 +14,9 @@ impl Call {
     }
 
     pub(super) fn list_tasks(&self, status: Option<&str>) -> Result<()> {
-        let backlog = self.project()?.tracker()?.backlog()?;
+        let is_open = status.is_some_and(|it| !it.eq_ignore_ascii_case("closed"));
+        let scope = if is_open { Scope::Unfinished } else { Scope::All };
+        let backlog = tasks::backlog(&self.project()?, scope)?;
         self.show(&tasks::list(&backlog, status)?, |tasks| table(tasks, "No tasks."))?;
         // Freeing a large backlog takes longer than printing it, and we are about to exit.
         std::mem::forget(backlog);
@@ -41,6 +43,11 @@ impl Call {
     pub(super) fn add_blocker(&self, id: &TaskId, blocker: String) -> Result<()> {
         let words = format!("{} waits for {}", cell(id), cell(&blocker));
         self.show(&tasks::depend(&self.project()?, id, blocker.into())?, |_| words)
+    }
+
+    pub(super) fn answer_task(&self, id: &TaskId, text: String) -> Result<()> {
+        let words = format!("{} has your answer, and goes on when it is next picked", cell(id));
+        self.show(&tasks::answer(&self.project()?, id, text)?, |_| words)
     }
 
     pub(super) fn retry_task(&self, id: &TaskId) -> Result<()> {

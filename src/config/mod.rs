@@ -15,6 +15,7 @@ mod read;
 mod required;
 mod schema;
 mod show;
+mod tracker;
 pub(crate) mod yaml;
 
 pub use agents::{McpServer, McpServers};
@@ -24,3 +25,4 @@ pub use layers::{Flag, Loaded, Setting, load, load_with};
 pub use login::{Login, read_login};
 pub use paths::{REPO_CONFIG, Variables, cache_dir, user_folder};
 pub use schema::*;
+pub use tracker::{TrackerCommands, TrackerConfig};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::agents::McpServers;
 use super::budgets::{Caps, Prices, Wait};
+use super::tracker::TrackerConfig;
 
 /// A setting that is one of a few words.
 pub trait Choice: Copy + 'static {
@@ -158,21 +159,24 @@ pub struct GateEntry {
     pub run: String,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct TrackerConfig {
-    pub kind: TrackerKind,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TrackerKind {
     #[default]
     Auto,
     BeadsFile,
+    BeadsCli,
+    GitHub,
+    Linear,
+    Doozy,
+    Command,
 }
 
 choice! {
-    TrackerKind { Auto = "auto", BeadsFile = "beads-file" }
-    unsupported ["beads-cli", "github", "linear", "doozy", "command"]
+    TrackerKind {
+        Auto = "auto", BeadsFile = "beads-file", BeadsCli = "beads-cli", GitHub = "github",
+        Linear = "linear", Doozy = "doozy", Command = "command"
+    }
+    unsupported []
 }
 
 #[derive(Clone, Debug, Default)]

@@ -52,6 +52,11 @@ impl Environment {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
+    /// Whatever looks secret, for what a program says that has all of these variables.
+    pub fn all_secrets(&self) -> Secrets {
+        self.secrets(&self.0.keys().cloned().collect::<Vec<_>>(), Vec::new())
+    }
+
     fn secrets(&self, passed: &[String], tokens: Vec<(String, String)>) -> Secrets {
         Secrets::new(tokens.into_iter().chain(self.0.iter().filter_map(|(name, value)| {
             let is_passed = passed.contains(name);

@@ -8,6 +8,7 @@ mod commit;
 pub mod files;
 mod filters;
 mod history;
+mod landed;
 mod lock;
 mod merge;
 mod obeyed;

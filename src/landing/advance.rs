@@ -159,6 +159,9 @@ impl Lander<'_> {
 
     /// Makes edits in the tracker, unless the target's commit is the only place for them.
     pub(super) fn record(&self, edits: &[Edit]) -> Result<()> {
+        if self.target.is_outside() {
+            return self.enqueue(edits);
+        }
         if self.target.is_elsewhere() { Ok(()) } else { self.target.tracker.edit(edits) }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{RunId, Task, text};
-use crate::tracker::Edit;
+use crate::tracker::{Change, Edit};
 
 const TYPES: &[&str] =
     &["build", "chore", "ci", "docs", "feat", "fix", "perf", "refactor", "revert", "style", "test"];
@@ -26,7 +26,14 @@ pub fn of_task(task: &Task, run: &RunId, summary: &str) -> String {
 pub fn of_notes(notes: &[Edit]) -> String {
     let tasks: BTreeSet<_> = notes.iter().map(|it| it.task.escaped()).collect();
     let list: String = tasks.iter().map(|id| format!("- {id}\n")).collect();
-    format!("chore(backlog): note {} that did not land\n\n{list}", text::count(tasks.len(), "task"))
+    let filed = notes.iter().filter(|it| matches!(it.change, Change::FollowUp { .. })).count();
+    let count = text::count(tasks.len(), "task");
+    let subject = match filed {
+        0 => format!("note {count} that did not land"),
+        _ if filed == notes.len() => format!("file {}", text::count(filed, "follow-up")),
+        _ => format!("add notes and follow-ups for {count}"),
+    };
+    format!("chore(backlog): {subject}\n\n{list}")
 }
 
 fn subject(task: &Task) -> String {

@@ -6,6 +6,7 @@ mod follow;
 mod holds;
 mod message;
 mod notes;
+mod outside;
 mod protected;
 mod pulls;
 mod push;

@@ -9,6 +9,9 @@ impl Lander<'_> {
     /// Shows a note in the backlog now, so that a person can answer it while the loop goes on. It
     /// stays in the outbox for its commit.
     pub fn post_note(&self, note: &Edit) -> Result<()> {
+        if self.target.is_outside() {
+            return self.expect_notes();
+        }
         if self.target.backlog_path.is_some() && self.target.repo.operation().is_some() {
             return Ok(());
         }
@@ -17,6 +20,10 @@ impl Lander<'_> {
 
     /// Empties the outbox, into one commit of the backlog alone if commits carry that.
     pub fn deliver_notes(&self, events: &Events) -> Result<()> {
+        if self.target.is_outside() {
+            self.send_notes(&[], events)?.inspect(|fault| events.warn(fault.to_string()));
+            return Ok(());
+        }
         for damaged in self.store.take_damaged_notes::<Edit>()? {
             events.warn(format!("a damaged note is dropped: {}", text::one_line(&damaged, 200)));
         }

@@ -164,7 +164,8 @@ impl Lander<'_> {
             }
         }
         match &target.backlog_path {
-            None => self.record(&edits),
+            None if edits.is_empty() => Ok(()),
+            None => self.record(&edits).and_then(|()| self.deliver_notes(events)),
             Some(_) => self.shelve(upstream, &edits).and_then(|()| self.propose_closes(forge)),
         }
     }

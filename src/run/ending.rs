@@ -220,10 +220,15 @@ impl Run<'_> {
                     format!("if the task is done, run `cloche task close {id}`; if not, {retry}"),
                 )
             },
-            Ending::Halted(Halt::Question(question)) => Record::parked(
-                format!("the agent asks: {}", text::head_and_tail(&question, LONGEST_QUESTION)),
-                "answer in the task's description or in a comment, which releases it".to_owned(),
-            ),
+            Ending::Halted(Halt::Question(question)) => Record {
+                pause: Some(Pause::Asked),
+                // The step tells the note from that on the same question, asked earlier in this run.
+                evidence: format!("It asked at step {}.", self.checkpoint.last_step),
+                ..Record::parked(
+                    format!("the agent asks: {}", text::head_and_tail(&question, LONGEST_QUESTION)),
+                    format!("reply in a comment, or run `cloche task answer {id} TEXT`"),
+                )
+            },
             Ending::Halted(Halt::Stop(notes)) => {
                 let notes = text::head_and_tail(notes.trim(), LONGEST_QUESTION);
                 let colon = if notes.is_empty() { "" } else { ": " };

@@ -12,6 +12,7 @@ mod flow;
 mod post;
 mod program;
 mod prompt;
+mod reply;
 mod result;
 mod resume;
 mod session;

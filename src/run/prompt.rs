@@ -60,7 +60,10 @@ impl Run<'_> {
         }
         let request =
             if self.has_task { describe(&self.task) } else { self.task.description.clone() };
-        if !request.is_empty() && !template.uses("task") && !template.uses("task_description") {
+        // The description alone lacks a person's replies.
+        let has_replies = self.task.comments.iter().any(|it| !it.is_from_cloche());
+        let is_told = template.uses("task") || (template.uses("task_description") && !has_replies);
+        if !request.is_empty() && !is_told {
             let fence =
                 "`".repeat(request.split(|c| c != '`').map(str::len).fold(3, usize::max) + 1);
             text += &format!("\n\n## The request\n\n{fence}data\n{request}\n{fence}\n");

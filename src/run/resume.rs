@@ -107,7 +107,8 @@ impl Runner<'_> {
         // `task retry` can't unpause a run whose process has died unnoticed, or from another clone.
         let mut retries = task.comments.iter().filter(|it| it.text == Task::RETRY_NOTE);
         let is_retried = retries.any(|it| it.created_at > started_at);
-        let obstacle = match load(store, &target.repo, &id)? {
+        let loaded = load(store, &target.repo, &id)?;
+        let obstacle = match loaded.map(|it| it.map(|checkpoint| checkpoint.take_reply(task))) {
             None => None,
             Some(Err(damage)) => Some(damage),
             Some(Ok(_)) if is_retried && !is_approved => Some("it is to be retried".to_owned()),
@@ -116,6 +117,7 @@ impl Runner<'_> {
             Some(Ok(it)) if it.fingerprint != task.fingerprint() => {
                 Some("the task has been edited".to_owned())
             }
+            Some(Ok(it)) if it.has_question() => Some("its question has no reply".to_owned()),
             Some(Ok(it)) if !it.is_ready && it.digest != self.program.root.digest => {
                 Some("the workflow has changed".to_owned())
             }

@@ -266,7 +266,10 @@ impl<'a> Run<'a> {
             self.events.info("the agent ran out of time while mending that");
             return Ok(Begun::Over(Over::Ran(result)));
         }
-        let result = self.conclude(turn, ran)?;
+        let (had_question, result) = (self.checkpoint.has_question(), self.conclude(turn, ran)?);
+        if !had_question && self.checkpoint.has_question() {
+            return Ok(Begun::Over(Over::Waiting));
+        }
         let may_go_on = is_alone && !call.limits.cancel.is_cancelled();
         call.news = if may_go_on { self.stop_check(turn, &result)? } else { None };
         if call.news.is_none() {

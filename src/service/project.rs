@@ -45,7 +45,7 @@ impl Project {
 
     pub fn tracker(&self) -> Result<Arc<dyn Tracker>> {
         let main = self.repo.as_ref().map_or(self.root(), |it| it.main_work_tree());
-        tracker::open(&self.config().tracker, &self.root, main)
+        tracker::open(self.config(), &self.root, main)
     }
 
     /// `None` if nothing has run here.
@@ -99,6 +99,7 @@ impl Project {
         let (files, gits) =
             (files.iter().flat_map(|it| repo.names_of(it)), repo.obeyed_commands()?);
         let commands = commands.iter().chain(&gits).map(String::as_str);
+        let commands = commands.chain(self.config().tracker.commands.named().map(|it| it.1));
         Protected::new(&self.config().protect, files, commands)?.through(&repo.links()?)
     }
 

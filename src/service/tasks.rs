@@ -1,5 +1,7 @@
 //! Reading and editing the backlog.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::Project;
@@ -7,7 +9,7 @@ use crate::burndown::pick;
 use crate::landing::Target;
 use crate::model::{Error, Result, Task, TaskId, text};
 use crate::store::RunRecord;
-use crate::tracker::{Backlog, Change, Edit, NewTask};
+use crate::tracker::{Backlog, Change, Edit, NewTask, Scope};
 
 const STATUSES: &[&str] = &["open", "in_progress", "blocked", "deferred", "closed"];
 
@@ -23,6 +25,11 @@ pub struct Details {
     pub blocked_by: Vec<TaskId>,
     pub children: Vec<TaskId>,
     pub runs: Vec<RunRecord>,
+}
+
+pub fn backlog(project: &Project, scope: Scope) -> Result<Arc<Backlog>> {
+    let tracker = project.tracker()?;
+    tracker.refresh(scope).and_then(|()| tracker.backlog())
 }
 
 /// The tasks with this status, or all: unfinished ones first, and then by priority.
@@ -44,7 +51,7 @@ pub fn list<'a>(backlog: &'a Backlog, status: Option<&str>) -> Result<Vec<&'a Ta
 }
 
 pub fn show(project: &Project, id: &TaskId) -> Result<Details> {
-    let backlog = project.tracker()?.backlog()?;
+    let backlog = backlog(project, Scope::Task(id))?;
     let task = backlog.require(id)?;
     let ids = |tasks: Vec<&Task>| tasks.into_iter().map(|it| it.id.clone()).collect();
     let filter = pick::Filter { actors: project.actors(), ..pick::Filter::default() };
@@ -72,6 +79,14 @@ pub fn depend(project: &Project, id: &TaskId, blocker: TaskId) -> Result<Task> {
     edit(project, id, Change::Depend { blocker })
 }
 
+/// Adds a person's comment, with which a run that asked a question goes on.
+pub fn answer(project: &Project, id: &TaskId, text: String) -> Result<Task> {
+    if text.trim().is_empty() {
+        return Err(Error::usage("the answer is empty").hint("`cloche task show` has the question"));
+    }
+    edit(project, id, Change::Answer { text })
+}
+
 /// Releases a task, resets its attempts, and makes its next run start afresh.
 pub fn retry(project: &Project, id: &TaskId) -> Result<Task> {
     let store = project.store()?;
@@ -92,6 +107,14 @@ pub fn retry(project: &Project, id: &TaskId) -> Result<Task> {
 
 fn edit(project: &Project, id: &TaskId, change: Change) -> Result<Task> {
     let tracker = project.tracker()?;
+    if tracker.file().is_none() {
+        tracker.refresh(Scope::Task(id))?;
+        tracker.backlog()?.require(id)?;
+    }
     tracker.edit(&[Edit { author: project.author(), ..Target::edit(id, change) }])?;
-    tracker.backlog()?.require(id).cloned()
+    tracker.refresh(Scope::Task(id))?;
+    let backlog = tracker.backlog()?;
+    // A tracker may list only its open tasks.
+    let gone = || Task { id: id.clone(), status: "closed".to_owned(), ..Task::default() };
+    Ok(backlog.get(id).cloned().unwrap_or_else(gone))
 }

@@ -5,6 +5,7 @@ mod events;
 mod gates;
 mod journal;
 mod loops;
+mod outbox;
 mod runs;
 mod schema;
 mod steps;

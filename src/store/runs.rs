@@ -17,16 +17,19 @@ pub enum Pause {
     /// It waits for `task approve`.
     Held,
     Approved,
+    /// It waits for the answer to a question.
+    Asked,
 }
 
 impl Pause {
-    const ALL: [Self; 3] = [Self::Interrupted, Self::Held, Self::Approved];
+    const ALL: [Self; 4] = [Self::Interrupted, Self::Held, Self::Approved, Self::Asked];
 
     fn as_str(self) -> &'static str {
         match self {
             Self::Interrupted => "interrupted",
             Self::Held => "held",
             Self::Approved => "approved",
+            Self::Asked => "asked",
         }
     }
 }

@@ -2,46 +2,71 @@
 
 mod backlog;
 mod beads;
+mod choose;
+mod command;
+mod doozy;
 pub mod github;
 pub mod http;
+mod linear;
+mod outside;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::TrackerConfig;
 use crate::model::{Error, Result, RunId, Status, Task, TaskId, text};
 
 pub use backlog::{Backlog, Hindrance};
 pub use beads::{BeadsFile, Child, Landed, Row, row_in, splice, splice_like};
+pub use choose::open;
+use outside::Outside;
 
 pub trait Tracker: Send + Sync {
-    /// The backlog as it is now. Cheap while little has changed.
+    /// Cheap to call often. A file is read as it is now, and an outside tracker as it last was.
     fn backlog(&self) -> Result<Arc<Backlog>>;
+
+    /// Asks an outside tracker again.
+    fn refresh(&self, _: Scope) -> Result<()> {
+        Ok(())
+    }
 
     /// Fails as `add` and `edit` would, so that no work starts that could not be recorded.
     fn check_writable(&self) -> Result<()>;
 
+    /// The same, for adding tasks that wait for one another.
+    fn check_plannable(&self) -> Result<()> {
+        self.check_writable()
+    }
+
     fn add(&self, task: &NewTask) -> Result<Task>;
 
-    /// Makes all of the edits or none. An edit that was made already changes nothing.
+    /// An edit that was made already changes nothing. A file gets all of them or none.
     fn edit(&self, edits: &[Edit]) -> Result<()>;
+
+    /// Makes `backlog` allow for these edits, which are all that are on their way.
+    fn expect(&self, _: &[Edit]) {}
+
+    /// False if someone else has the task. [`Change::Release`] ends the claim. For a file, the
+    /// repository's lock is claim enough.
+    fn claim(&self, _: &TaskId, _token: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Renews our claim, and shows there how far the run is.
+    fn progress(&self, _: &TaskId, _text: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// The file that holds the backlog, if closing a task can be part of its commit.
     fn file(&self) -> Option<&BeadsFile>;
 }
 
-/// Finds the backlog of `work_tree`. `main_work_tree` differs from it in a linked worktree.
-pub fn open(
-    config: &TrackerConfig,
-    work_tree: &Path,
-    main_work_tree: &Path,
-) -> Result<Arc<dyn Tracker>> {
-    let named = std::env::var_os("BEADS_DIR").filter(|it| !it.is_empty());
-    let named = named.as_deref().map(Path::new);
-    Ok(Arc::new(BeadsFile::find(config, named, work_tree, main_work_tree)?))
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope<'a> {
+    Unfinished,
+    All,
+    Task(&'a TaskId),
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +78,21 @@ pub struct NewTask {
     pub labels: Vec<String>,
     pub parent: Option<TaskId>,
     pub author: String,
+}
+
+impl NewTask {
+    pub const FOLLOW_UP_LABEL: &str = "cloche:follow-up";
+
+    fn follow_up(origin: &TaskId, title: &str) -> Self {
+        Self {
+            title: title.to_owned(),
+            description: format!("An agent suggested this while working on task {origin}."),
+            priority: 3,
+            labels: vec![Self::FOLLOW_UP_LABEL.to_owned()],
+            author: "cloche".to_owned(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Default for NewTask {
@@ -89,6 +129,12 @@ pub enum Change {
     Retry,
     /// Makes the task wait for `blocker`.
     Depend { blocker: TaskId },
+    /// A person's comment.
+    Answer { text: String },
+    /// Files a new task that is linked to this one.
+    FollowUp { title: String },
+    /// Ends the claim that was made with this token.
+    Release { token: String },
 }
 
 /// Reads `1` or `P1`.

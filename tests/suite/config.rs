@@ -247,10 +247,7 @@ fn bad_keys_are_refused() {
 
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
-    insta::assert_snapshot!(refusals(&[
-        "sandbox: { type: kubernetes }",
-        "tracker: { type: github }",
-    ]));
+    insta::assert_snapshot!(refusals(&["sandbox: { type: kubernetes }",]));
 }
 
 #[test]

@@ -354,7 +354,7 @@ fn an_export_of_bds_database_is_read_but_written_only_when_asked() {
     let error = find(root).edit(&[close("a")]).unwrap_err();
     assert!(error.kind == ErrorKind::Unusable && error.hints[0].contains("beads-file"));
 
-    let asked = TrackerConfig { kind: TrackerKind::BeadsFile };
+    let asked = TrackerConfig { kind: TrackerKind::BeadsFile, ..TrackerConfig::default() };
     BeadsFile::find(&asked, None, root, root).unwrap().edit(&[close("a")]).unwrap();
     sh(root, "printf 'no-db: true\\nissue-prefix: own\\n' >.beads/config.yaml");
     assert!(find(root).add(&titled("x")).unwrap().id.as_str().starts_with("own-"));

@@ -31,7 +31,8 @@ impl Comment {
         self.marked("status") == Some(Status::Delivered.as_str())
     }
 
-    fn marked(&self, key: &str) -> Option<&str> {
+    /// A value in the closing mark.
+    pub fn marked(&self, key: &str) -> Option<&str> {
         self.note()?.1.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
 }
@@ -63,6 +64,11 @@ impl Task {
     /// Whether it has ever had a pull request.
     pub fn was_delivered(&self) -> bool {
         self.comments.iter().any(Comment::is_of_delivery)
+    }
+
+    /// Whether the last note parked it, whatever has happened since.
+    pub fn was_parked(&self) -> bool {
+        self.parked_as().is_some()
     }
 
     /// The attempts that have counted since the task was last released.

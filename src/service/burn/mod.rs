@@ -5,6 +5,7 @@ mod consult;
 mod doctor;
 mod equipment;
 mod playbook;
+mod watch;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use self::doctor::{Check, Health, doctor};
 use self::equipment::Equipment;
 pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
+pub use self::watch::watch;
 use super::project::in_progress;
 use super::{Project, prune, report};
 use crate::agent::Person;
@@ -34,6 +36,7 @@ use crate::model::{
 };
 use crate::run::{self, Report, Runner, Waiting};
 use crate::store::{LoopId, Store};
+use crate::tracker::Scope;
 use crate::workflow::Library;
 
 #[derive(Clone, Debug, Default)]
@@ -149,6 +152,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     request.plan.workflow.clone_from(&playbook.program.root.name);
     request.plan.filter.check(&*target.backlog()?)?;
     target.tracker.check_writable()?;
+    request.plan.only.iter().try_for_each(|id| target.tracker.refresh(Scope::Task(id)))?;
     if let Some(operation) = repo.operation()
         && repo.current_branch().as_ref() == Some(&target.branch)
     {
@@ -168,15 +172,18 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     }
     let lander = Lander { target: &target, store: &store, lock: &lock };
     let mut summary = Summary { reason: "nothing is ready".to_owned(), ..Summary::default() };
+    lander.expect_notes()?;
     for recovered in run::recover(lander, &events)?.into_iter().chain(lander.confirm_pushes()?) {
         summary.reports.push(report_recovered(recovered, &store, &events)?);
     }
-    run::deliver_notes(lander, &events)?;
+    let follow_ups = config.tracker.max_follow_ups;
+    burndown::file_and_deliver(lander, follow_ups, &events)?;
     lander.catch_up(&events)?;
     lander.review_pulls(&events)?;
 
     let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
-    let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some();
+    let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some()
+        || request.plan.watch.is_some();
     let context = Context { events, ..context.clone() };
     let follows_crash = store.has_unended_loop()?;
     if has_work || follows_crash {
@@ -196,12 +203,13 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         let equipment = worked.map_err(|error| budget.explain(error))?;
         let swept = equipment.put_away(follows_crash, &context.events);
         summary.usage = budget.spent();
-        let noted = run::deliver_notes(lander, &context.events);
+        let noted = burndown::file_and_deliver(lander, follow_ups, &context.events);
         let closed = noted.and(swept).and_then(|()| store.end_loop(loop_id));
         let closed = closed.and_then(|()| lander.catch_up(&context.events));
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
     }
+    summary.error = summary.error.or(lander.check_reported().err());
     conclude(&mut summary, &target, &request.plan, &context.events);
     let kept = report::keep_account(&store, &target, &summary, (since, &hooks.secrets));
     kept.unwrap_or_else(|error| context.events.warn(format!("this loop has no report: {error}")));

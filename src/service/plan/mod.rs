@@ -43,7 +43,7 @@ impl<'a> Planning<'a> {
             );
         }
         let tracker = project.tracker()?;
-        tracker.check_writable()?;
+        tracker.check_plannable()?;
         let is_new = tracker.file().is_some_and(|it| !it.path().exists());
         let backlog = if is_new { Arc::default() } else { tracker.backlog()? };
         let known = backlog.tasks().filter(|it| it.is_unfinished()).take(MOST_KNOWN_TASKS);

@@ -18,6 +18,7 @@ CREATE TABLE runs (
     state TEXT NOT NULL,
     pause TEXT, -- Why it may go on from its checkpoint.
     stop_requested INTEGER NOT NULL DEFAULT 0,
+    is_followed_up INTEGER NOT NULL DEFAULT 0,
     base TEXT,
     tree TEXT,
     checkpoint TEXT,

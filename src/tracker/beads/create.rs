@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::locate::Location;
 use super::{Row, parse, spelling};
 use crate::model::{Dependency, Error, Result, Task, TaskId, text};
-use crate::tracker::{Backlog, NewTask, parse_priority};
+use crate::tracker::outside::remote::key_of;
+use crate::tracker::{Backlog, Edit, NewTask, parse_priority};
 
 const TYPES: &[&str] = &["task", "bug", "feature", "chore", "epic", "decision"];
 /// In bytes. bd refuses to import a longer one.
@@ -56,6 +57,34 @@ pub fn task(
     let line = fields.to_string().into_bytes();
     let task = parse::task(&line).map_err(|error| error.context("cannot add the task"))?;
     Ok((task.unwrap_or_default(), Row { id, line }))
+}
+
+/// The task and its line. Its id follows from its origin and title, so it is filed only once.
+pub fn follow_up(edit: &Edit, title: &str) -> Result<(Task, String)> {
+    let (origin, new) = (edit.task.as_str(), NewTask::follow_up(&edit.task, title));
+    let prefix = origin.rsplit_once('-').map_or(origin, |it| it.0);
+    let id = format!("{prefix}-{:.8}", key_of(&format!("{origin}\n{title}")));
+    let line = json!({
+        "id": id,
+        "title": new.title,
+        "description": new.description,
+        "status": "open",
+        "priority": new.priority,
+        "issue_type": new.issue_type,
+        "created_at": edit.at,
+        "created_by": new.author,
+        "updated_at": edit.at,
+        "labels": new.labels,
+        "dependencies": [{
+            "issue_id": id,
+            "depends_on_id": origin,
+            "type": "discovered-from",
+            "created_at": edit.at,
+            "created_by": new.author,
+        }],
+    })
+    .to_string();
+    Ok((parse::task(line.as_bytes())?.unwrap_or_default(), line))
 }
 
 fn title(given: &str) -> Result<&str> {

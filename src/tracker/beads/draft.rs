@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::object::Object;
 use super::snapshot::Snapshot;
-use super::{Row, parse};
+use super::{Row, create, parse};
 use crate::model::{Dependency, Error, Result, Task, TaskId, text};
 use crate::tracker::{Backlog, Change, Edit};
 
@@ -34,7 +34,11 @@ impl<'a> Draft<'a> {
     }
 
     fn apply(&mut self, edit: &Edit) -> Result<()> {
-        if matches!(edit.change, Change::Attempt { .. }) && self.get(&edit.task).is_none() {
+        if let Change::FollowUp { title } = &edit.change {
+            return self.follow_up(edit, title);
+        }
+        let is_note = matches!(edit.change, Change::Attempt { .. } | Change::Release { .. });
+        if is_note && self.get(&edit.task).is_none() {
             return Ok(());
         }
         let task = self.touch(&edit.task)?.0.clone();
@@ -52,7 +56,20 @@ impl<'a> Draft<'a> {
             }
             Change::Retry => self.retry(&task, edit),
             Change::Depend { blocker } => self.depend(&task, blocker, edit),
+            Change::Answer { text } => {
+                self.note(&task, edit, text, task.has_label(Task::PARKED_LABEL))
+            }
+            Change::FollowUp { .. } | Change::Release { .. } => Ok(()),
         }
+    }
+
+    fn follow_up(&mut self, edit: &Edit, title: &str) -> Result<()> {
+        let (task, line) = create::follow_up(edit, title)?;
+        if self.get(&task.id).is_some() {
+            return self.touch(&task.id).map(drop);
+        }
+        self.touched.insert(task.id.clone(), (task, line));
+        Ok(())
     }
 
     fn close(&mut self, task: &Task, reason: &str, at: Timestamp) -> Result<()> {

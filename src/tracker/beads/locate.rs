@@ -14,6 +14,7 @@ const OLD_FILE: &str = "beads.jsonl";
 const MOST_LINKS: usize = 40;
 
 pub struct Location {
+    pub folder: PathBuf,
     pub file: PathBuf,
     /// The prefix for ids that Beads' own config asks for.
     pub prefix: Option<String>,
@@ -62,7 +63,12 @@ impl Location {
             project: project_name(main_work_tree),
             exported_by: if is_the_truth { None } else { database_sign(&folder) },
             git_folder: OnceLock::new(),
+            folder,
         })
+    }
+
+    pub fn is_export(&self) -> bool {
+        self.exported_by.is_some()
     }
 
     pub fn missing(&self) -> Error {

@@ -1,5 +1,6 @@
 //! The embedded tracker: Beads' `issues.jsonl`, read and written with no other program.
 
+mod cli;
 mod create;
 mod disk;
 mod draft;
@@ -17,11 +18,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 
+pub(super) use self::cli::BeadsCli;
 use self::disk::{Stamp, Writer};
 use self::draft::Draft;
 pub use self::family::Child;
 pub use self::lines::{Row, row_in, splice, splice_like};
 use self::locate::Location;
+pub(super) use self::parse::task as read_row;
 use self::snapshot::Snapshot;
 use super::{Backlog, Edit, NewTask, Tracker};
 use crate::config::TrackerConfig;
@@ -31,7 +34,7 @@ use crate::model::{Error, Result, Task};
 const MOST_WRITES: usize = 100;
 
 pub struct BeadsFile {
-    location: Location,
+    pub(super) location: Location,
     cache: Mutex<Cache>,
 }
 

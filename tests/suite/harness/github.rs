@@ -77,6 +77,9 @@ impl GitHub {
             (all.len(), all.iter().filter(is_open).count())
         };
         let (blockers, children) = (related(&self.blocked_by), related(&self.sub_issues));
+        if let Some((parent, _)) = self.sub_issues.iter().find(|it| it.1 == number) {
+            issue["parent_issue_url"] = json!(format!("/repos/{REPOSITORY}/issues/{parent}"));
+        }
         issue["comments"] = json!(self.comments_on(number).len());
         issue["issue_dependencies_summary"] =
             json!({ "total_blocked_by": blockers.0, "blocked_by": blockers.1 });
@@ -151,6 +154,10 @@ impl GitHub {
         };
         match (request.method.as_str(), path) {
             ("GET", []) => {}
+            ("GET", ["parent"]) => {
+                let parent = self.sub_issues.iter().find(|it| it.1 == number)?.0;
+                return Some(Response::ok(self.issue(parent)));
+            }
             ("GET", ["comments"]) => return Some(page(request, self.comments_on(number))),
             ("GET", ["dependencies", "blocked_by"]) => return Some(related(&self.blocked_by)),
             ("GET", ["sub_issues"]) => return Some(related(&self.sub_issues)),

@@ -51,9 +51,12 @@ pub enum Fault {
     AnswerLost,
 }
 
+type Act<S> = Box<dyn FnOnce(&mut S) + Send>;
+
 struct Shared<S> {
     service: S,
     faults: Vec<(String, Fault, usize)>,
+    cue: Option<(String, Act<S>)>,
     log: Vec<String>,
     ended: bool,
 }
@@ -67,7 +70,8 @@ impl<S: Service> Hosted<S> {
     pub fn serve(service: S) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let shared = Shared { service, faults: Vec::new(), log: Vec::new(), ended: false };
+        let shared =
+            Shared { service, faults: Vec::new(), cue: None, log: Vec::new(), ended: false };
         let shared = Arc::new(Mutex::new(shared));
         let serving = shared.clone();
         std::thread::spawn(move || {
@@ -102,6 +106,11 @@ impl<S: Service> Hosted<S> {
         self.shared().faults.push((text.to_owned(), fault, times));
     }
 
+    /// Acts just before the next request that holds `text`.
+    pub fn before(&self, text: &str, act: impl FnOnce(&mut S) + Send + 'static) {
+        self.shared().cue = Some((text.to_owned(), Box::new(act)));
+    }
+
     pub fn mend(&self) {
         self.shared().faults.clear();
     }
@@ -128,6 +137,9 @@ impl<S> Drop for Hosted<S> {
 impl<S: Service> Shared<S> {
     fn respond(&mut self, request: &Request) -> Response {
         let line = format!("{} {} {}", request.method, request.path, request.body);
+        if let Some((_, act)) = self.cue.take_if(|(text, _)| line.contains(&**text)) {
+            act(&mut self.service);
+        }
         let fault = self.faults.iter_mut().find(|(text, _, left)| *left > 0 && line.contains(text));
         let fault = fault.map(|(_, fault, left)| {
             *left -= 1;

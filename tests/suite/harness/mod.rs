@@ -1,7 +1,10 @@
 //! What the suites share.
 
+pub mod bd;
+pub mod doozy;
 pub mod github;
 pub mod hosted;
+pub mod linear;
 pub mod model;
 mod model_wire;
 pub mod parts;

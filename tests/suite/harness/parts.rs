@@ -58,6 +58,11 @@ pub fn actionlint() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_ACTIONLINT", "actionlint").map(PathBuf::from)
 }
 
+/// A folder with `bd` and `mysqld` in `bin`, and an empty MySQL database in `data`.
+pub fn beads() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_BEADS", "bd and MySQL").map(PathBuf::from)
+}
+
 /// A folder of real backlogs, each `NAME.jsonl` with bd's answer in `NAME.ready.txt`.
 pub fn backlogs() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BACKLOGS", "real backlogs").map(PathBuf::from)

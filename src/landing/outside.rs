@@ -1,0 +1,125 @@
+//! Reporting to an outside tracker. Every write waits in the outbox, so no landing waits for it.
+
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Lander, Target};
+use crate::model::{Error, Events, Outage, Result, RunId, Task, TaskId, text};
+use crate::tracker::{Change, Edit};
+
+/// A note that the tracker has refused for this long is given up.
+const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+impl Target {
+    pub fn is_outside(&self) -> bool {
+        self.tracker.file().is_none()
+    }
+}
+
+impl Lander<'_> {
+    pub(super) fn enqueue(&self, edits: &[Edit]) -> Result<()> {
+        edits.iter().try_for_each(|edit| self.store.add_note(edit).map(drop))?;
+        self.expect_notes()
+    }
+
+    /// Makes the backlog read as it will once the outbox is delivered.
+    pub fn expect_notes(&self) -> Result<()> {
+        let notes: Vec<Edit> = self.store.outbox()?.into_iter().map(|it| it.1).collect();
+        self.target.tracker.expect(&notes);
+        Ok(())
+    }
+
+    /// False if someone else has the task. Its release is in the outbox before the claim is made,
+    /// so that it outlives a crash.
+    pub fn claim(&self, task: &TaskId) -> Result<bool> {
+        let token = format!("{:012x}", fastrand::u64(..1 << 48));
+        let release = Target::edit(task, Change::Release { token: token.clone() });
+        let note = self.store.add_note(&release)?;
+        let is_ours = self.target.tracker.claim(task, &token)?;
+        if !is_ours {
+            self.store.remove_note(note)?;
+        }
+        Ok(is_ours)
+    }
+
+    /// Closes an open task whose commit has landed since its last edit, and says whether it did.
+    /// Another clone may have landed it and then lost its outbox.
+    pub fn close_if_landed(&self, task: &Task, events: &Events) -> Result<bool> {
+        let (target, id) = (self.target, task.id.escaped());
+        // git cuts a time to the second, and some trackers round it.
+        let since = task.updated_at.map_or(i64::MIN, |it| it.as_second() - 1);
+        let trailer = format!("Cloche-Task: {id}");
+        let found = target.repo.find_standing(target.tip()?, &trailer, since)?;
+        let Some(commit) = found.map(|it| it.to_string()) else { return Ok(false) };
+        let was_closed = task.comments.iter().any(|it| it.text.contains(&commit));
+        if !was_closed {
+            events.info(format!("{id} has landed already, as {commit:.7}; closing it"));
+            let reason = format!("Landed by cloche as {commit} on {}", target.branch);
+            self.enqueue(&[Target::edit(&task.id, Change::Close { reason })])?;
+        }
+        Ok(!was_closed)
+    }
+
+    /// Delivers what it can, but nothing for a task that is being run or that has a note from one
+    /// of the runs `unsettled`. Gives the first fault of the tracker.
+    pub fn send_notes(&self, unsettled: &[RunId], events: &Events) -> Result<Option<Error>> {
+        let mut notes = self.store.outbox::<Edit>()?;
+        // A claim holds until its task is closed or noted, or another loop would take the task.
+        notes.sort_by_key(|(_, note)| matches!(note.change, Change::Release { .. }));
+        let mut waiting: HashSet<_> =
+            self.store.running()?.into_iter().filter_map(|it| it.task_id).collect();
+        let mut fault = None;
+        for (key, note) in notes {
+            if matches!(&note.change, Change::Attempt { run, .. } if unsettled.contains(run)) {
+                waiting.insert(note.task.clone());
+            }
+            if waiting.contains(&note.task) {
+                continue;
+            }
+            let task = text::one_line(note.task.as_str(), 80);
+            match self.target.tracker.edit(&[self.with_commit(note.clone())?]) {
+                Ok(()) => self.store.remove_note(key)?,
+                Err(error)
+                    if Timestamp::now().duration_since(note.at) > PATIENCE
+                        && error.outage.is_none() =>
+                {
+                    events.warn(format!("gave up a week-old report on {task}: {error}"));
+                    self.store.remove_note(key)?;
+                }
+                Err(error) => {
+                    let is_everywhere = matches!(error.outage, Some(Outage::Limited(_)));
+                    fault.get_or_insert(error.context(format!("cannot report on {task}")));
+                    waiting.insert(note.task);
+                    if is_everywhere {
+                        break;
+                    }
+                }
+            }
+        }
+        self.expect_notes().map(|()| fault)
+    }
+
+    /// A close is written before its commit is made, and so can't name it.
+    fn with_commit(&self, mut note: Edit) -> Result<Edit> {
+        if let Change::Close { reason } = &mut note.change {
+            let mut runs = self.store.runs_of(&note.task)?.into_iter();
+            let outcome =
+                runs.find(|it| reason.ends_with(it.id.as_str())).and_then(|it| it.outcome);
+            if let Some((commit, how)) = outcome.and_then(|it| Some((it.commit?, it.reason))) {
+                *reason += &format!(": {commit} {how}");
+            }
+        }
+        Ok(note)
+    }
+
+    /// Fails if the tracker has not been told everything.
+    pub fn check_reported(&self) -> Result<()> {
+        let left = self.store.outbox::<Edit>()?.len();
+        if left == 0 || !self.target.is_outside() {
+            return Ok(());
+        }
+        Err(Error::unusable(format!("the tracker has yet to take {}", text::count(left, "report")))
+            .hint("nothing is lost or run twice: the next loop sends them first"))
+    }
+}

@@ -1,0 +1,121 @@
+//! Edits that can be cut short anywhere and made again: each looks first, and ends with its mark.
+
+use super::Outside;
+use super::remote::{Ability, Entry, key_of};
+use crate::model::{Error, Result, Task, TaskId, text};
+use crate::tracker::{Change, Edit, NewTask, Scope, Tracker};
+
+impl Outside {
+    pub(super) fn apply(&self, edit: &Edit) -> Result<()> {
+        if let Change::Release { token } = &edit.change {
+            return self.release(&edit.task, token);
+        }
+        // If the task is gone, there is nobody left to tell.
+        let Some(entry) = self.read(&edit.task)? else { return Ok(()) };
+        let task = &entry.task;
+        match &edit.change {
+            Change::Release { .. } => Ok(()),
+            Change::Close { reason } => self.close(entry, reason, edit),
+            Change::Attempt { run, status, counts, park, text } => {
+                let park = (*park || task.is_parked()) && !task.is_closed();
+                // A note on success is in our own words, and has a link to follow.
+                let text = if status.is_success() { text.clone() } else { verbatim(text) };
+                let note = task.attempt_note(run, *status, *counts, park, &text);
+                self.note(&entry, edit, &note, &edit.at.to_string(), park)
+            }
+            Change::Retry if task.is_closed() => {
+                Err(Error::usage(format!("task {} is closed", text::one_line(entry.id(), 80)))
+                    .hint(format!("to run it again, reopen it in {}", self.remote.name())))
+            }
+            Change::Retry => self.note(&entry, edit, Task::RETRY_NOTE, &edit.at.to_string(), false),
+            Change::Answer { text } => self.remote.comment(&entry, &edit.author, text),
+            Change::Depend { blocker } => self.depend(&entry, blocker),
+            Change::FollowUp { title } => self.follow_up(&entry, title, edit),
+        }
+    }
+
+    /// Posts a text that ends in a mark, unless a note of the same `occasion` is there.
+    fn note(&self, on: &Entry, edit: &Edit, text: &str, occasion: &str, park: bool) -> Result<()> {
+        let key = key_of(occasion);
+        if on.task.comments.iter().any(|it| it.marked("key") == Some(&key)) {
+            return Ok(());
+        }
+        if on.task.has_label(Task::PARKED_LABEL) != park {
+            self.remote.set_parked(on, park)?;
+        }
+        let text = format!("{} key={key}]", text.strip_suffix(']').unwrap_or(text));
+        self.remote.comment(on, &edit.author, &text)
+    }
+
+    /// The comment comes last. On an open task it would pass for an edit made after the landing.
+    fn close(&self, entry: Entry, reason: &str, edit: &Edit) -> Result<()> {
+        if !entry.task.is_closed() {
+            self.check(Ability::Close)?;
+            self.remote.close(&entry, reason)?;
+            if self.read(&entry.task.id)?.is_some_and(|it| !it.task.is_closed()) {
+                let name = self.remote.name();
+                return Err(Error::unusable(format!("{name} took the close, but has it open")));
+            }
+        } else if edit.author != "cloche" {
+            return Ok(());
+        }
+        let note = format!("{reason}\n\n[cloche attempts=0]");
+        self.note(&entry, edit, &note, reason, false)?;
+        for parent in entry.task.parents() {
+            let epic = self.read(parent)?.filter(|it| it.task.is_epic() && it.task.is_open());
+            if let Some(epic) = epic
+                && self.backlog()?.unfinished_children(parent) == 0
+            {
+                self.close(epic, "All of its children are closed", edit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn depend(&self, entry: &Entry, blocker: &TaskId) -> Result<()> {
+        self.check(Ability::Depend)?;
+        let waits = |task: &Task| -> Vec<TaskId> {
+            let edges = task.dependencies.iter().filter(|it| it.is_blocking());
+            edges.map(|it| it.depends_on_id.clone()).collect()
+        };
+        if waits(&entry.task).contains(blocker) {
+            return Ok(());
+        }
+        let (backlog, mut chain, mut next) = (self.backlog()?, vec![blocker.clone()], 0);
+        while let Some(id) = chain.get(next) {
+            let further = backlog.get(id).map(waits).unwrap_or_default();
+            let new: Vec<_> = further.into_iter().filter(|it| !chain.contains(it)).collect();
+            chain.extend(new);
+            next += 1;
+        }
+        if chain.contains(&entry.task.id) {
+            let [id, blocker] = [entry.id(), blocker.as_str()].map(|it| text::one_line(it, 80));
+            return Err(Error::usage(format!(
+                "{id} cannot wait for {blocker}: that makes a cycle"
+            ))
+            .hint(format!("`cloche task show {blocker}` lists what it waits for")));
+        }
+        self.remote.depend(entry, &self.require(blocker)?)
+    }
+
+    fn follow_up(&self, origin: &Entry, title: &str, edit: &Edit) -> Result<()> {
+        if self.check(Ability::Add).is_err() {
+            let note =
+                format!("Suggested follow-up:\n\n{}\n\n[cloche attempts=0]", verbatim(title));
+            return self.note(origin, edit, &note, title, false);
+        }
+        let mut new = NewTask::follow_up(&origin.task.id, title);
+        let key = key_of(&format!("{}\n{title}", origin.id()));
+        new.description += &format!("\n\nFollow-up key: {key}");
+        self.refresh(Scope::Unfinished)?;
+        if self.backlog()?.tasks().any(|it| it.description.contains(&key)) {
+            return Ok(());
+        }
+        self.remote.create(&new, Some(origin)).map(drop)
+    }
+}
+
+/// An agent's words as Markdown that mentions nobody and loads no image.
+fn verbatim(words: &str) -> String {
+    text::fenced("text", words)
+}

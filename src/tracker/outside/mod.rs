@@ -1,0 +1,210 @@
+//! Any tracker but the embedded one: what is known of it, and whose its claims are.
+
+mod edits;
+pub mod program;
+pub mod remote;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use self::remote::{Ability, Claim, Entry, Remote};
+use super::{Backlog, BeadsFile, Change, Edit, NewTask, Scope, Tracker};
+use crate::model::{Error, Result, Task, TaskId, text};
+
+const TAKEN: &str = "in_progress";
+
+pub struct Outside {
+    remote: Box<dyn Remote>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    is_listed: bool,
+    entries: Vec<Entry>,
+    /// The token of each claim of ours.
+    held: HashMap<TaskId, String>,
+    /// The status that edits on their way give a task.
+    expected: HashMap<TaskId, &'static str>,
+    /// Made from the rest when it is wanted.
+    backlog: Option<Arc<Backlog>>,
+}
+
+impl Known {
+    fn is_ours(&self, task: &TaskId, claim: &Claim) -> bool {
+        self.held.get(task).is_some_and(|ours| claim.token.as_ref().is_none_or(|it| it == ours))
+    }
+
+    /// The task as the loop sees it: our own claim leaves it open.
+    fn present(&self, entry: &Entry) -> Task {
+        let mut task = entry.task.clone();
+        let first = entry.claims.iter().find(|it| it.is_live());
+        if task.is_open() && first.is_some_and(|it| !self.is_ours(&task.id, it)) {
+            task.status = TAKEN.to_owned();
+        }
+        if let Some(status) = self.expected.get(&task.id).filter(|_| !task.is_closed()) {
+            task.status = (*status).to_owned();
+        }
+        task
+    }
+
+    fn build(&self) -> Backlog {
+        // Of several with one id the last stands, and only a child's own edge names its parent.
+        let mut related: Vec<_> = self.entries.iter().flat_map(|it| it.related.clone()).collect();
+        related.sort_by_key(|it| it.dependencies.len());
+        let tasks = self.entries.iter().map(|it| self.present(it));
+        Backlog::new(related.into_iter().chain(tasks).map(Arc::new))
+    }
+}
+
+impl Outside {
+    pub fn new(remote: impl Remote + 'static) -> Self {
+        Self { remote: Box::new(remote), known: Mutex::default() }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Known) -> T) -> T {
+        let mut known = self.known();
+        known.backlog = None;
+        change(&mut known)
+    }
+
+    fn read(&self, id: &TaskId) -> Result<Option<Entry>> {
+        let entry = self.remote.read(id)?;
+        self.change(|known| {
+            known.entries.retain(|it| it.task.id != *id);
+            known.entries.extend(entry.clone());
+        });
+        Ok(entry)
+    }
+
+    fn require(&self, id: &TaskId) -> Result<Entry> {
+        self.read(id)?.ok_or_else(|| {
+            let id = text::one_line(id.as_str(), 80);
+            Error::usage(format!("no task `{id}` in {}", self.remote.name()))
+                .hint("`cloche task list` shows the tasks")
+        })
+    }
+
+    fn check(&self, ability: Ability) -> Result<()> {
+        self.remote.lacks(ability).map_or(Ok(()), Err)
+    }
+
+    fn release(&self, id: &TaskId, token: &str) -> Result<()> {
+        if self.check(Ability::Claim).is_ok()
+            && let Some(entry) = self.read(id)?
+        {
+            let ours = |claim: &&Claim| claim.token.as_ref().is_none_or(|it| it == token);
+            entry.claims.iter().filter(ours).try_for_each(|it| self.remote.release(&entry, it))?;
+            self.change(|known| {
+                let mut all = known.entries.iter_mut();
+                let kept = all.find(|it| it.task.id == *id);
+                kept.into_iter().for_each(|it| it.claims.retain(|claim| !ours(&claim)));
+            });
+        }
+        self.change(|known| known.held.remove(id));
+        Ok(())
+    }
+}
+
+impl Tracker for Outside {
+    fn backlog(&self) -> Result<Arc<Backlog>> {
+        if !self.known().is_listed {
+            self.refresh(Scope::Unfinished)?;
+        }
+        let mut known = self.known();
+        let backlog = known.backlog.take().unwrap_or_else(|| Arc::new(known.build()));
+        Ok(known.backlog.insert(backlog).clone())
+    }
+
+    fn refresh(&self, scope: Scope) -> Result<()> {
+        if let Scope::Task(id) = scope {
+            // A listing that came later would drop a task that is closed.
+            return self.backlog().and_then(|_| self.read(id)).map(drop);
+        }
+        let entries = self.remote.list(scope == Scope::All)?;
+        self.change(|known| (known.entries, known.is_listed) = (entries, true));
+        Ok(())
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.check(Ability::Close)
+    }
+
+    fn check_plannable(&self) -> Result<()> {
+        self.check(Ability::Add).and(self.check(Ability::Depend))
+    }
+
+    fn add(&self, new: &NewTask) -> Result<Task> {
+        self.check(Ability::Add)?;
+        if new.title.trim().is_empty() {
+            return Err(
+                Error::usage("a task needs a title").hint("say in a few words what is to be done")
+            );
+        }
+        new.parent.as_ref().map(|id| self.require(id)).transpose()?;
+        let id = self.remote.create(new, None)?;
+        Ok(self.require(&id)?.task)
+    }
+
+    fn edit(&self, edits: &[Edit]) -> Result<()> {
+        edits.iter().try_for_each(|edit| self.apply(edit))
+    }
+
+    fn expect(&self, edits: &[Edit]) {
+        self.change(|known| {
+            known.expected.clear();
+            for Edit { task, change, .. } in edits {
+                match change {
+                    Change::Close { .. } => _ = known.expected.insert(task.clone(), "closed"),
+                    Change::Attempt { .. } => {
+                        _ = known.expected.entry(task.clone()).or_insert(TAKEN)
+                    }
+                    Change::Release { token } => _ = known.held.insert(task.clone(), token.clone()),
+                    _ => {}
+                }
+            }
+        });
+    }
+
+    fn claim(&self, id: &TaskId, token: &str) -> Result<bool> {
+        if self.check(Ability::Claim).is_err() {
+            return Ok(true);
+        }
+        let known = self.known().entries.iter().find(|it| it.task.id == *id).cloned();
+        let before = known.map_or_else(|| self.require(id), Ok)?;
+        for void in before.claims.iter().filter(|it| !it.is_live()) {
+            self.remote.release(&before, void)?;
+        }
+        let is_made = self.remote.claim(&before, token)?;
+        let after = self.require(id)?;
+        let first = after.claims.iter().find(|it| it.is_live());
+        let is_first = first.is_some_and(|it| it.token.as_ref().is_none_or(|it| it == token));
+        if is_made && is_first && after.task.is_open() {
+            self.change(|known| known.held.insert(id.clone(), token.to_owned()));
+            return self.remote.begin(&after).map(|()| true);
+        }
+        let mut ours = after.claims.iter().filter(|it| it.token.as_deref() == Some(token));
+        ours.try_for_each(|it| self.remote.release(&after, it))?;
+        self.change(|known| {
+            known.held.remove(id);
+            let lost = known.entries.iter_mut().find(|it| it.task.id == *id && it.task.is_open());
+            lost.into_iter().for_each(|it| it.task.status = TAKEN.to_owned());
+        });
+        Ok(false)
+    }
+
+    fn progress(&self, id: &TaskId, text: &str) -> Result<()> {
+        let Some(entry) = self.read(id)? else { return Ok(()) };
+        let ours = entry.claims.iter().find(|it| self.known().is_ours(id, it));
+        ours.filter(|_| entry.task.is_open())
+            .map_or(Ok(()), |claim| self.remote.progress(&entry, claim, text))
+    }
+
+    fn file(&self) -> Option<&BeadsFile> {
+        None
+    }
+}

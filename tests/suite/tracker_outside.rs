@@ -1,0 +1,182 @@
+//! What is particular to one outside tracker, and what needs showing on only one.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::github::{GitHub, MAINTAINER};
+use crate::harness::hosted::{Fault, Hosted};
+use crate::harness::world::{BACKLOG, World, until};
+use crate::harness::{bd, parts};
+use crate::need;
+use crate::tracker_rig::{Rig, Tracker};
+
+fn github(rig: &Rig) -> &Hosted<GitHub> {
+    let Tracker::GitHub(server) = &rig.tracker else { unreachable!() };
+    server
+}
+
+#[test]
+fn what_the_embedded_tracker_wrote_means_the_same_to_bd() {
+    let part = need!(parts::beads());
+    let script = r#"case $CLOCHE_TASK_ID in
+        x-lands) touch a; say '{"follow_ups": ["Tidy <up> & é"]}' ;;
+        *) say '{"question": "Which \"one\"?"}' ;; esac"#;
+    let world = World::new().agent(script).tasks(&["x-lands", "x-asks"]);
+    world.cloche("loop --continue").exits(1);
+    let add = |flags: &str| world.cloche(&format!("task add {flags}")).exits(0).stdout;
+    let epic = add("Epic -t epic -l big");
+    let child = add(&format!("Child -p 0 -d 'Two\nlines' --parent {epic}"));
+    world.cloche(&format!("task dep {child} x-asks")).exits(0);
+
+    let meaning = |world: &World| {
+        let mut ids = world.cloche("task list --json").exits(0).ids();
+        ids.sort();
+        let keys = "id title description status priority issue_type labels dependencies \
+                    close_reason attempts parked obstacle blocked_by children";
+        let shown = ids.iter().map(|id| world.cloche(&format!("task show {id} --json")).json());
+        let parts =
+            shown.map(|task| keys.split(' ').map(|key| task[key].clone()).collect::<Value>());
+        parts.collect::<Value>().to_string().replace(r#","metadata":"{}""#, "")
+    };
+    let (meant, mut ready) = (meaning(&world), world.cloche("task ready --json").ids());
+    world.sh(&format!("cp {BACKLOG} ../written.jsonl; git commit -qam 'Add tasks'"));
+    let (world, _database) = bd::init(world, &part);
+    world.sh("bd import ../written.jsonl");
+    assert_eq!(meaning(&world), meant);
+    ready.sort();
+    assert_eq!(world.sh("bd ready --json | jq -r '.[].id' | LC_ALL=C sort"), ready.join("\n"));
+}
+
+#[test]
+fn bd_is_found_behind_a_redirect_and_a_tasks_own_assignee_stays() {
+    let rig = need!(Rig::bd());
+    let world = &rig.world;
+    let id = world.sh("bd create Mine --assignee user --silent");
+    world.sh("mkdir ../shared; mv .beads ../shared/; mkdir .beads; echo ../shared/.beads >.beads/redirect");
+    world.cloche("loop").exits(0);
+    let shown = rig.show(&id);
+    let state = json!([shown["status"], shown["assignee"], shown["labels"]]);
+    assert_eq!(state, json!(["closed", "user", []]));
+}
+
+#[test]
+fn a_task_that_has_landed_is_closed_unless_reverted_or_reopened() {
+    let rig = need!(Rig::github());
+    let world = &rig.world;
+    let [landed, reverted, edited] = ["Landed", "Reverted", "Edited"].map(|it| rig.add(it, ""));
+    for id in [&edited, &landed, &reverted] {
+        world.sh(&format!("touch by-{id}; git add .; git commit -qm Work -m 'Cloche-Task: {id}'"));
+    }
+    world.sh("git revert --no-edit HEAD");
+    github(&rig).with(|it| it.edit(3)["updated_at"] = json!("2100-01-01T00:00:00Z"));
+    world.cloche("loop").exits(0).says("1 has landed already");
+    assert_eq!(world.calls(), ["2 do 1", "3 do 1"]);
+    assert_eq!(rig.status(&landed), "closed");
+
+    github(&rig).with(|it| it.edit(1)["state"] = json!("open"));
+    world.cloche("loop").exits(0);
+    assert_eq!(world.calls()[2], "1 do 1");
+}
+
+#[test]
+fn github_gives_only_what_is_selected_and_a_dead_claim_lapses() {
+    let rig = need!(Rig::github());
+    github(&rig).with(|it| {
+        let [_, pull, blocked, abandoned] = [&[][..], &["cloche"], &["cloche"], &["cloche"]]
+            .map(|labels| it.open("A task", labels));
+        it.edit(pull)["pull_request"] = json!({});
+        it.blocked_by.push((blocked, 1));
+        it.comment(abandoned, MAINTAINER, "Working.\n\n[cloche claim=gone until=1700000000]");
+        it.comment(abandoned, "stranger", "Mine.\n\n[cloche claim=forged until=4000000000]");
+    });
+    rig.world.cloche("loop").exits(0).says("blocked by 1");
+    assert_eq!(rig.world.landed(), ["4"]);
+    rig.world.cloche("task run 1").exits(2).says("unselected");
+    let rig = rig.config(json!({ "tracker": { "label": null } }));
+    rig.world.cloche("loop").exits(2).says("needs `tracker.label` or `tracker.assignee`");
+}
+
+#[test]
+fn progress_is_one_comment_and_a_task_closed_meanwhile_does_not_land() {
+    let rig = need!(Rig::github()).agent("await go; touch done.txt");
+    let rig = rig.config(json!({ "tracker": { "poll": "100ms" } }));
+    rig.add("Take long", "");
+    let running = rig.world.spawn("loop");
+    let comments = || github(&rig).with(|it| it.comments_on(1));
+    until("progress", || json!(comments()).to_string().contains("step `do`, iteration 1"));
+    assert_eq!(comments().len(), 1);
+    github(&rig).with(|it| it.edit(1)["state"] = json!("closed"));
+    rig.world.mark("go");
+    running.wait().exits(1).says("is closed");
+    assert_eq!((rig.world.landed().len(), comments().len()), (0, 0));
+}
+
+#[test]
+fn a_watch_outlasts_an_outage_and_leaves_its_own_follow_ups() {
+    let script = r#"touch "$CLOCHE_TASK_ID.txt"; say '{"follow_ups": ["More"]}'"#;
+    let rig = need!(Rig::github()).agent(script).config(json!({ "tracker": { "poll": "100ms" } }));
+    let watching = rig.world.spawn("loop --watch --max-tasks 2");
+    watching.await_output("watching for tasks");
+    rig.fail("", Fault::Down, usize::MAX);
+    watching.await_output("answered 503");
+    rig.mend();
+    rig.add("First", "");
+    until("the follow-up", || github(&rig).with(|it| it.issues.len() == 2));
+    rig.add("Last", "-p 4");
+    watching.wait().exits(0);
+    assert_eq!(rig.world.landed(), ["1", "3"]);
+}
+
+#[test]
+fn a_watch_takes_up_a_new_config_unless_it_is_broken() {
+    let world = World::new();
+    let (path, watching) = (".norma/config.yaml", world.spawn("loop --watch"));
+    let good = world.read(path);
+    let land = |count: usize| {
+        world.sh(&format!(r#"echo '{{"id":"t{count}","title":"Next"}}' >>{BACKLOG}"#));
+        until("a landing", || world.landed().len() == count);
+    };
+    watching.await_output("watching for tasks");
+    world.write(path, "gaet: []");
+    watching.await_output("the new one is broken");
+    land(1);
+    world.write(path, &good.replace("quick", "missing"));
+    watching.await_output("the new one fails");
+    land(2);
+    world.write(path, &good.replace("quick", "pdca"));
+    watching.await_output("pdca");
+    watching.signal(Signal::INT);
+    watching.wait().exits(130);
+}
+
+#[test]
+fn a_doozy_with_no_chat_keeps_a_long_text_whole() {
+    let script = r#"if grep -q 'Use tabs' -; then touch a; else say '{"question": "Which?"}'; fi"#;
+    let rig = need!(Rig::doozy()).agent(script);
+    let Tracker::Doozy(server) = &rig.tracker else { unreachable!() };
+    let (id, long) = (server.with(|it| it.open("[cloche] Go", &[], false)), "word ".repeat(5000));
+    server.with(|it| it.todo(&id).unwrap()["content"] = json!(long));
+    rig.world.cloche("loop").exits(1);
+    rig.world.cloche(&format!("task answer {id} 'Use tabs'")).exits(0);
+    rig.world.cloche("loop").exits(0).says("going on from its checkpoint");
+    assert_eq!(rig.show(&id)["description"], long);
+}
+
+#[test]
+fn two_commands_and_bare_lines_are_a_tracker() {
+    let commands = json!({ "list": "cat ../lines", "close": "sed -i 1s/open/closed/ ../lines" });
+    let script = r#"if grep -q 'Use tabs' -; then touch a; else say '{"question": "Which?"}'; fi"#;
+    let config = json!({ "tracker": { "type": "command", "commands": commands } });
+    let world = World::new().agent(script).config(config);
+    let lines = r#"{"id":7,"status":"open","metadata":{"a":"b"}}
+{"id":"8","status":"in-progress","title":"Taken"}"#;
+    world.write("../lines", lines);
+    world.cloche("loop").exits(1);
+    world.cloche("loop").exits(0).says("parked");
+    world.cloche("task answer 7 'Use tabs'").exits(0);
+    world.cloche("loop").exits(0);
+    assert_eq!((world.landed(), world.git_status()), (vec!["7".into()], String::new()));
+    world.cloche("task add More").exits(2).says("needs `tracker.commands.add`");
+    world.write("../lines", "\nnonsense");
+    world.cloche("loop").exits(2).says("line 2 from `tracker.commands.list`");
+}
