@@ -179,8 +179,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
         let is_due = |at: Instant| has_chores && at.elapsed() >= tracker.poll();
         let mut waited = runner.budget.check();
         if self.idled.is_none_or(is_due) {
-            let delivered =
-                super::file_and_deliver(*lander, tracker.max_follow_ups, &runner.events);
+            let delivered = super::file_and_deliver(*lander, tracker.max_follow_ups, runner.events);
             waited = waited.and(delivered);
             let news = lander.catch_up(runner.events);
             if let Err(error) = news.and_then(|()| lander.review_pulls(runner.events)) {

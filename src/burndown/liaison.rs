@@ -48,7 +48,7 @@ impl<'a> Liaison<'a> {
     /// Sends the reports that wait, and the progress of live runs.
     pub fn report(&mut self, unsettled: &[RunId]) -> Result<()> {
         if self.is_due(self.sent) {
-            let fault = self.lander.send_notes(unsettled, &self.runner.events)?;
+            let fault = self.lander.send_notes(unsettled, self.runner.events)?;
             fault.into_iter().for_each(|it| self.warn(format!("{it}; trying again later")));
             self.sent = Some(Instant::now());
         }
@@ -98,7 +98,7 @@ impl<'a> Liaison<'a> {
     }
 
     fn claim_outside(&self, picked: &Task) -> Result<Option<Task>> {
-        let (target, events) = (self.lander.target, &self.runner.events);
+        let (target, events) = (self.lander.target, self.runner.events);
         target.tracker.refresh(Scope::Task(&picked.id))?;
         let now = pick::admit(&*target.backlog()?, &picked.id, &self.plan.filter.actors).ok();
         let Some(task) = now.filter(|it| picked.is_parked() || !it.is_parked()) else {

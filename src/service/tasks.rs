@@ -84,6 +84,10 @@ pub fn answer(project: &Project, id: &TaskId, text: String) -> Result<Task> {
     if text.trim().is_empty() {
         return Err(Error::usage("the answer is empty").hint("`cloche task show` has the question"));
     }
+    if backlog(project, Scope::Task(id))?.require(id)?.is_closed() {
+        let id = text::one_line(id.as_str(), 80);
+        return Err(Error::usage(format!("task {id} is closed")).hint("reopen it first"));
+    }
     edit(project, id, Change::Answer { text })
 }
 

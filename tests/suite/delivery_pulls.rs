@@ -6,6 +6,7 @@ use crate::delivery::{branches, fresh_clone, published, remote, someone_pushes};
 use crate::harness::hosted::{Fault, Hosted, KEY};
 use crate::harness::pulls::Forge;
 use crate::harness::world::{BACKLOG, World};
+use crate::tracker_rig::Rig;
 
 fn on_github(world: World) -> (World, Hosted<Forge>) {
     let github = Hosted::serve(Forge::default());
@@ -142,4 +143,20 @@ fn a_backlog_outside_git_is_told_directly_and_a_bad_key_is_refused_up_front() {
     world.cloche("loop").exits(0);
     assert_eq!(world.task("a")["close_reason"], "Merged in https://github.example/acme/app/pull/1");
     assert_eq!(branches(&world), "cloche/pr/a main");
+}
+
+#[test]
+fn an_outside_task_gets_its_link_and_closes_with_the_merge() {
+    let mut rig = Rig::linear().unwrap();
+    let (world, github) = on_github(rig.world);
+    rig.world = world;
+    let id = rig.add("Propose it", "");
+    for night in ["monday", "tuesday"] {
+        fresh_clone(&mut rig.world, night);
+        rig.world.cloche("loop").exits(0);
+        assert_eq!((rig.status(&id), rig.notes(&id, "/acme/app/pull/1")), ("open".into(), 1));
+    }
+    merge(&rig.world, &github, "cloche/pr/ENG-1");
+    rig.world.cloche("loop").exits(0).says("was merged");
+    assert_eq!((rig.status(&id), rig.world.calls().len()), ("closed".into(), 1));
 }

@@ -53,6 +53,7 @@ fn a_backlog_is_worked_in_order(rig: Rig) {
     assert_eq!([&shown["title"], &shown["description"]], ["First $(touch x)", "--help"]);
     assert_eq!(shown.get("assignee"), None);
     world.cloche(&format!("task run {first}")).exits(2).says("is closed");
+    world.cloche(&format!("task answer {first} Late")).exits(2).says("is closed");
     world.cloche("task close 999").exits(2).says("no task `999`");
 }
 

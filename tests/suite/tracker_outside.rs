@@ -33,7 +33,11 @@ fn what_the_embedded_tracker_wrote_means_the_same_to_bd() {
         ids.sort();
         let keys = "id title description status priority issue_type labels dependencies \
                     close_reason attempts parked obstacle blocked_by children";
-        let shown = ids.iter().map(|id| world.cloche(&format!("task show {id} --json")).json());
+        let shown = ids.iter().map(|id| {
+            let mut task = world.cloche(&format!("task show {id} --json")).json();
+            task["dependencies"].as_array_mut().unwrap().sort_by_key(Value::to_string);
+            task
+        });
         let parts =
             shown.map(|task| keys.split(' ').map(|key| task[key].clone()).collect::<Value>());
         parts.collect::<Value>().to_string().replace(r#","metadata":"{}""#, "")
