@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::budgets::with_model;
+use crate::harness::hosted::Fault;
 use crate::harness::model::{Answer, Model};
 use crate::harness::parts;
 use crate::harness::world::{BACKLOG, World};
 use crate::need;
+use crate::tracker_rig::Rig;
 
 fn item(key: &str, depends_on: &[&str]) -> Value {
     json!({
@@ -135,4 +137,31 @@ fn the_profile_names_the_planner_and_claude_code_gives_its_plan_as_structured_ou
     let last = model.requests().pop().unwrap();
     assert!(last.wants("tasks") && last.tool_results().concat().contains("# Sample"));
     assert_eq!((world.read(BACKLOG).lines().count(), world.calls().len()), (3, 0));
+}
+
+fn proposing(rig: Rig) -> Rig {
+    let rig = rig.agent(r#"cp "$PROBE/answer" "$CLOCHE_OUTPUT""#);
+    rig.world.write("../probe/answer", &sound().to_string());
+    rig
+}
+
+#[test]
+fn an_outside_tracker_takes_the_tasks_with_their_links() {
+    for rig in [Rig::github(), Rig::linear()].into_iter().flatten().map(proposing) {
+        let filed = rig.world.cloche("plan Export --yes --json").exits(0).events("plan_filed");
+        let [epic, first, second] =
+            [0, 1, 2].map(|at| filed[0]["tasks"][at]["id"].as_str().unwrap());
+        assert_eq!(rig.world.cloche("loop --dry-run --json").exits(0).ids(), [first]);
+        assert_eq!(rig.show(second)["blocked_by"], json!([first]));
+        assert_eq!(rig.show(epic)["children"].as_array().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn a_plan_that_an_outside_tracker_takes_only_in_part_leaves_no_work() {
+    let rig = proposing(Rig::github().unwrap());
+    rig.fail("/dependencies/blocked_by", Fault::Down, 1000);
+    rig.world.cloche("plan Export --yes").exits(3).says("is closed again");
+    rig.mend();
+    assert!(rig.world.cloche("task list --status open --json").exits(0).ids().is_empty());
 }
