@@ -29,20 +29,19 @@ pub struct Pick {
 }
 
 impl Filter {
-    /// Refuses ids and labels that the backlog lacks, so that a slip does not read as "no work".
-    pub fn check(&self, backlog: &Backlog) -> Result<()> {
+    /// Refuses ids that the backlog lacks, so that a slip does not read as "no work". A label can
+    /// go out of use, so for one that no task has it gives only a warning.
+    pub fn check(&self, backlog: &Backlog) -> Result<Option<String>> {
         for id in self.epic.iter().chain(&self.feature) {
             backlog.require(id)?;
         }
         let known = || backlog.tasks().flat_map(|task| &task.labels).map(String::as_str);
-        let Some(unknown) = self.labels.iter().find(|label| !known().any(|it| it == *label)) else {
-            return Ok(());
-        };
-        let hint = match text::nearest(unknown, known()) {
-            Some(meant) => format!("did you mean `{}`?", shown(meant)),
-            None => "`cloche task list --json` shows each task's labels".to_owned(),
-        };
-        Err(Error::usage(format!("no task has the label `{}`", shown(unknown))).hint(hint))
+        let unknown = self.labels.iter().find(|label| !known().any(|it| it == *label));
+        Ok(unknown.map(|unknown| {
+            let meant = text::nearest(unknown, known());
+            let meant = meant.map(|it| format!("; did you mean `{}`?", shown(it)));
+            format!("no task has the label `{}`{}", shown(unknown), meant.unwrap_or_default())
+        }))
     }
 
     fn matcher<'a>(&'a self, backlog: &'a Backlog) -> impl Fn(&Task) -> bool {

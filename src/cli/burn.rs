@@ -32,7 +32,9 @@ impl Call {
 
     pub(super) fn dry_run(&self, args: Loop) -> Result<()> {
         let project = self.project_with(&args.how.settings)?;
-        let burn::Prospect { picks, passed_over } = burn::dry_run(&project, &request(args))?;
+        let burn::Prospect { picks, warning, passed_over } =
+            burn::dry_run(&project, &request(args))?;
+        warning.inspect(|it| out::progress(&format!("warning: {it}")));
         if self.json {
             return out::json(&picks);
         }

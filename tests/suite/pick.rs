@@ -121,7 +121,8 @@ fn filters_narrow_together_and_a_slip_is_an_error() {
 
     let hint = |filter: Filter| filter.check(&board.tracker.backlog().unwrap()).unwrap_err().hints;
     assert_eq!(hint(filter(Some("epic"), None, &[])), ["did you mean `app-epic`?"]);
-    assert_eq!(hint(filter(None, None, &["fronted"])), ["did you mean `frontend`?"]);
+    let warning = filter(None, None, &["fronted"]).check(&board.tracker.backlog().unwrap());
+    assert!(warning.unwrap().unwrap().ends_with("did you mean `frontend`?"));
 }
 
 #[test]

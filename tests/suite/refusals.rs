@@ -65,7 +65,8 @@ fn a_missing_image() {
 fn a_broken_config_backlog_or_workflow() {
     let world = one_task();
     refuses(&world, "loop --workflow pdac", 2, "pdac");
-    refuses(&world, "loop --label none", 2, "no task has the label");
+    refuses(&world, "loop --active-epic none", 2, "no task `none`");
+    world.cloche("loop --label none").exits(0).says("warning: no task has the label");
     world.write(BACKLOG, &(world.read(BACKLOG) + "{\"id\": \n"));
     refuses(&world, "loop", 2, "issues.jsonl:2");
     world.write(".norma/config.yaml", "gate: []\nsandbox:\n  imgae: x\n");

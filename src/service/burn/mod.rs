@@ -80,6 +80,7 @@ impl Context {
 pub struct Prospect {
     /// The tasks that could start now, in pick order.
     pub picks: Vec<Pick>,
+    pub warning: Option<String>,
     /// Why the other unfinished ones could not.
     pub passed_over: Vec<(TaskId, String)>,
 }
@@ -91,10 +92,10 @@ pub fn dry_run(project: &Project, request: &Request) -> Result<Prospect> {
         branch => project.target(branch)?.0.backlog()?,
     };
     let filter = pick::Filter { actors: project.actors(), ..request.plan.filter.clone() };
-    filter.check(&backlog)?;
+    let warning = filter.check(&backlog)?;
     let mut picks = pick::candidates(&backlog, &filter, &HashSet::new());
     picks.truncate(request.plan.max_tasks.unwrap_or(usize::MAX));
-    Ok(Prospect { picks, passed_over: pick::passed_over(&backlog, &filter) })
+    Ok(Prospect { picks, warning, passed_over: pick::passed_over(&backlog, &filter) })
 }
 
 /// Gives a task that waits a person's approval, or their reason for a rejection, and takes its run
@@ -150,7 +151,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let (target, missing_at) = project.target(request.branch.as_deref())?;
     request.plan.filter.actors = project.actors();
     request.plan.workflow.clone_from(&playbook.program.root.name);
-    request.plan.filter.check(&*target.backlog()?)?;
+    request.plan.filter.check(&*target.backlog()?)?.inspect(|it| context.events.warn(it));
     target.tracker.check_writable()?;
     request.plan.only.iter().try_for_each(|id| target.tracker.refresh(Scope::Task(id)))?;
     if let Some(operation) = repo.operation()
