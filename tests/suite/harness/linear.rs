@@ -136,6 +136,12 @@ impl Service for Linear {
         let body = &request.body;
         let (name, variables) = (body["operationName"].as_str().unwrap(), &body["variables"]);
         assert!(body["query"].as_str().unwrap().contains(&format!(" {name}(")), "{name}");
+        // For `.ci/check-linear`, which holds them against the real schema.
+        if let Some(path) = std::env::var_os("CLOCHE_TEST_LINEAR_REQUESTS") {
+            let mut log = std::fs::File::options().append(true).open(path).unwrap();
+            let line = format!("{}\n", json!([name, variables]));
+            std::io::Write::write_all(&mut log, line.as_bytes()).unwrap();
+        }
         let data = self.query(name, variables).or_else(|| self.mutate(name, variables));
         data.map_or_else(|| refusal("INPUT_ERROR"), |data| Response::ok(json!({ "data": data })))
     }
