@@ -1,7 +1,8 @@
 //! The caps: what reaches them, and what is said then.
 
-use jiff::{Timestamp, ToSpan, ZonedDateTime};
+use jiff::{Timestamp, ToSpan};
 
+use super::Start;
 use crate::config::{AgentConfig, Budgets, Caps, Config, Price, REPO_CONFIG};
 use crate::gateway::{Served, Vendor};
 use crate::model::{Error, ErrorKind, Result, Usage, dollars};
@@ -112,18 +113,18 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn of(budgets: &Budgets, now: &ZonedDateTime) -> Option<Self> {
+    pub fn of(budgets: &Budgets, Start { began, until_set, .. }: &Start) -> Option<Self> {
         let by_length = budgets.whole_loop.max_time.and_then(|length| {
             let cause =
                 format!("`budgets.loop.max_time` is {}", humantime::format_duration(length));
-            Some(Self { at: now.timestamp().checked_add(length).ok()?, cause })
+            Some(Self { at: began.checked_add(length).ok()?, cause })
         });
         let by_clock = budgets.until.and_then(|time| {
             let on = |days: i64| {
-                let date = now.date().checked_add(days.days()).ok()?;
-                date.to_datetime(time).to_zoned_datetime(now.time_zone().clone()).ok()
+                let date = until_set.date().checked_add(days.days()).ok()?;
+                date.to_datetime(time).to_zoned_datetime(until_set.time_zone().clone()).ok()
             };
-            let at = [0, 1].into_iter().filter_map(on).find(|it| it > now)?.timestamp();
+            let at = [0, 1].into_iter().filter_map(on).find(|it| it > until_set)?.timestamp();
             Some(Self { at, cause: format!("`budgets.loop.until` is {}", time.strftime("%H:%M")) })
         });
         by_length.into_iter().chain(by_clock).min_by_key(|it| it.at)
@@ -143,7 +144,8 @@ mod tests {
         let mut budgets = Budgets { until: "06:00".parse().ok(), ..Budgets::default() };
         let end = |budgets: &Budgets, now: &str| {
             let now = now.parse::<Timestamp>().unwrap().to_zoned_datetime(zone.clone());
-            Deadline::of(budgets, &now).unwrap().at.to_string()
+            let start = Start { began: now.timestamp(), until_set: now, ..Start::default() };
+            Deadline::of(budgets, &start).unwrap().at.to_string()
         };
         assert_eq!(end(&budgets, "2027-01-10T04:59:00Z"), "2027-01-10T05:00:00Z");
         assert_eq!(end(&budgets, "2027-01-10T05:00:00Z"), "2027-01-11T05:00:00Z");

@@ -7,7 +7,7 @@ mod outage;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, ZonedDateTime};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +19,34 @@ use crate::config::Config;
 use crate::model::{Error, ErrorKind, Result, Usage};
 use crate::store::{LoopId, Store};
 
+/// What a loop's caps count from. A loop that takes over from another keeps that one's.
+#[derive(Clone, Debug)]
+pub struct Start {
+    began: Timestamp,
+    until_set: ZonedDateTime,
+    spent: Usage,
+}
+
+impl Default for Start {
+    fn default() -> Self {
+        Self { began: Timestamp::now(), until_set: ZonedDateTime::now(), spent: Usage::default() }
+    }
+}
+
+impl Start {
+    pub fn add(&mut self, usage: Usage) {
+        // Tokens that had no price then must not switch a cap off now.
+        self.spent += Usage::new(usage.tokens, usage.cost_usd.or(Some(0.0)));
+    }
+
+    /// A new `until` means the next time that the clock shows it, however old the loop is.
+    pub fn change(&mut self, old: &Config, new: &Config) {
+        if old.budgets.until != new.budgets.until {
+            self.until_set = ZonedDateTime::now();
+        }
+    }
+}
+
 /// What all workers of one loop draw on. Cheap to clone.
 #[derive(Clone)]
 pub struct Budget(Arc<Shared>);
@@ -29,6 +57,8 @@ struct Shared {
     loop_id: LoopId,
     runtime: Handle,
     spent: Mutex<Usage>,
+    /// By the loops that this one took over from.
+    spent_before: Usage,
     deadline: Option<Deadline>,
     /// Set when the deadline, and not a signal, cancelled `interrupt`.
     is_late: OnceLock<()>,
@@ -40,9 +70,10 @@ struct Shared {
 }
 
 impl Budget {
-    /// Starts the loop's clock. `signal` is what a person cancels.
+    /// `signal` is what a person cancels.
     pub fn open(
         config: &Config,
+        start: &Start,
         store: Arc<Store>,
         loop_id: LoopId,
         signal: &CancellationToken,
@@ -54,7 +85,8 @@ impl Budget {
             loop_id,
             runtime: runtime.clone(),
             spent: Mutex::default(),
-            deadline: Deadline::of(&config.budgets, &jiff::ZonedDateTime::now()),
+            spent_before: start.spent,
+            deadline: Deadline::of(&config.budgets, start),
             is_late: OnceLock::new(),
             interrupt: signal.child_token(),
             paused_until: Mutex::default(),
@@ -84,7 +116,9 @@ impl Budget {
 
     /// Fails once the loop has reached a cap on tokens or dollars.
     pub fn check(&self) -> Result<()> {
-        let reached = Scope::Loop.reached(&self.0.config.budgets, self.spent());
+        let mut spent = self.0.spent_before;
+        spent += self.spent();
+        let reached = Scope::Loop.reached(&self.0.config.budgets, spent);
         reached.map_or(Ok(()), |reason| Err(caps::loop_is_over(&reason)))
     }
 

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 
 use crate::harness::model::{Answer, Model};
 use crate::harness::parts;
-use crate::harness::world::World;
+use crate::harness::world::{BACKLOG, World, until};
 use crate::need;
+
+const CONFIG: &str = ".norma/config.yaml";
 
 /// Each answer is 1350 tokens, which at these prices cost $0.25.
 fn prices() -> Value {
@@ -236,4 +238,35 @@ fn bad_caps_and_prices_are_refused_with_their_place() {
         world.write(".norma/config.yaml", text);
         world.cloche("config show").exits(2).says(expected);
     }
+}
+
+#[test]
+fn a_new_config_does_not_reset_what_a_watch_has_spent() {
+    let model = diligent();
+    let world = need!(claude(&model)).tasks(&["a"]);
+    let watching = world.spawn("loop --watch --max-cost 1 --max-tasks 3");
+    watching.await_output("watching for tasks");
+    world.write(CONFIG, &world.read(CONFIG).replace("claude-*", "claude*"));
+    watching.await_output("the config has changed");
+    world.sh(&format!(r#"printf '{{"id":"%s","title":"Next"}}\n' b c >>{BACKLOG}"#));
+    watching.wait().exits(4).says("spent $1.00 of its $1.00").says("Used 5400 tokens");
+    assert_eq!(world.landed(), ["a", "b"]);
+}
+
+#[test]
+fn new_configs_do_not_put_off_the_end_of_a_watch() {
+    let world = World::new();
+    let (config, mut edits) = (world.read(CONFIG), 0);
+    let watching = world.spawn("loop --watch --max-time 2s");
+    std::thread::scope(|scope| {
+        let ended = scope.spawn(|| watching.wait());
+        until("the end", || {
+            edits += 1;
+            let changed = config.replacen('{', &format!(r#"{{"protect": ["v{edits}"],"#), 1);
+            world.write("../config", &changed);
+            fs::rename(world.beside("config"), world.root.join(CONFIG)).unwrap();
+            ended.is_finished()
+        });
+        ended.join().unwrap().exits(4).says("the loop's time is up");
+    });
 }

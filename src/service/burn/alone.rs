@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::equipment::{self, Equipment};
 use super::playbook::{Playbook, Purpose, named_agents};
 use super::{Context, recorded};
+use crate::budget::Start;
 use crate::config::{self, Config, SandboxConfig, SandboxKind};
 use crate::gate::Gate;
 use crate::git::Repo;
@@ -129,7 +130,7 @@ impl Stage<'_> {
         let mut equipment = connect()?;
         equipment.add_venues(playbook, context)?;
         let workshop = &equipment.workshop;
-        let (budget, _) = &context.on_budget(&workshop.config, store, loop_id);
+        let (budget, _) = &context.on_budget(&workshop.config, &Start::default(), store, loop_id);
         let hooks = equipment::hooks(&workshop.config, &workshop.repo, root, context)?;
         let (events, _observers) =
             &hooks.observe(recorded(&context.events, store, workshop.secrets.clone()));

@@ -24,7 +24,7 @@ pub use self::watch::watch;
 use super::project::in_progress;
 use super::{Project, prune, report};
 use crate::agent::Person;
-use crate::budget::Budget;
+use crate::budget::{Budget, Start};
 use crate::burndown::hooks::Hooks;
 use crate::burndown::pick::{self, Pick};
 use crate::burndown::{self, Plan, Summary};
@@ -47,6 +47,7 @@ pub struct Request {
     workflow: Option<String>,
     /// No agent is readied or called.
     only_lands: bool,
+    start: Start,
 }
 
 impl Request {
@@ -68,9 +69,15 @@ pub struct Context {
 
 impl Context {
     /// A loop's budget, and this context with an interrupt that the budget's time cancels too.
-    fn on_budget(&self, config: &Config, store: &Arc<Store>, loop_id: LoopId) -> (Budget, Self) {
+    fn on_budget(
+        &self,
+        config: &Config,
+        start: &Start,
+        store: &Arc<Store>,
+        loop_id: LoopId,
+    ) -> (Budget, Self) {
         let Self { interrupt, runtime, .. } = self;
-        let budget = Budget::open(config, store.clone(), loop_id, interrupt, runtime);
+        let budget = Budget::open(config, start, store.clone(), loop_id, interrupt, runtime);
         let interrupt = budget.interrupt().clone();
         (budget, Self { interrupt, ..self.clone() })
     }
@@ -124,6 +131,7 @@ pub fn answer(
         branch: run::target_of(&store, &held.id)?,
         workflow: Some(held.workflow),
         only_lands: waiting == Waiting::ToLand,
+        start: Start::default(),
     };
     drop(store);
     burn(project, request, context).map(Some)
@@ -189,7 +197,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let follows_crash = store.has_unended_loop()?;
     if has_work || follows_crash {
         let loop_id = store.begin_loop()?;
-        let (budget, context) = &context.on_budget(config, &store, loop_id);
+        let (budget, context) = &context.on_budget(config, &request.start, &store, loop_id);
         let (request, playbook, hooks) = (&request, &playbook, &*hooks);
         let session = Session { project, request, playbook, hooks, lander, loop_id, budget };
         let worked = Equipment::connect(repo, config, project.cache()?, context).and_then(

@@ -1,4 +1,4 @@
-//! `loop --watch`: one loop for each version of the config.
+//! `loop --watch`: one loop for each version of the config, all on one budget.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::{Context, Request, burn};
+use crate::budget::Start;
 use crate::burndown::Summary;
-use crate::model::Result;
+use crate::model::{ErrorKind, Result, Usage};
 use crate::service::Project;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -19,7 +20,7 @@ pub fn watch(
     context: &Context,
 ) -> Result<Summary> {
     let (mut project, mut fallback, mut reports) = (open()?, None, Vec::new());
-    let mut seen = describe(&project);
+    let (mut seen, mut usage) = (describe(&project), Usage::default());
     request.plan.keeps_going = true;
     loop {
         let reload = CancellationToken::new();
@@ -37,24 +38,33 @@ pub fn watch(
         });
         let mut summary = match (ended, fallback.take()) {
             (Ok(summary), _) => summary,
-            (Err(error), Some(old)) if !context.interrupt.is_cancelled() => {
+            (Err(error), Some((old, start)))
+                if error.kind != ErrorKind::Limit && !context.interrupt.is_cancelled() =>
+            {
                 context.events.warn(format!("the old config stays, as the new one fails: {error}"));
-                (project, fallback) = match newer {
-                    Some(newer) => (newer, Some(old)),
-                    None => (old, None),
-                };
+                (project, request.start) = (old, start);
+                fallback = newer.map(|newer| switch(&mut project, &mut request.start, newer));
                 continue;
             }
             (Err(error), _) => return Err(error),
         };
         let left = request.plan.max_tasks.map(|most| most.saturating_sub(summary.reports.len()));
         reports.append(&mut summary.reports);
+        usage += summary.usage;
+        request.start.add(summary.usage);
         match newer.filter(|_| summary.error.is_none() && left != Some(0)) {
-            Some(newer) => fallback = Some(std::mem::replace(&mut project, newer)),
-            None => return Ok(Summary { reports, ..summary }),
+            Some(newer) => fallback = Some(switch(&mut project, &mut request.start, newer)),
+            None => return Ok(Summary { reports, usage, ..summary }),
         }
         request.plan.max_tasks = left;
     }
+}
+
+/// Gives what to go back to, should `newer` fail.
+fn switch(project: &mut Project, start: &mut Start, newer: Project) -> (Project, Start) {
+    let earlier = start.clone();
+    start.change(project.config(), newer.config());
+    (std::mem::replace(project, newer), earlier)
 }
 
 /// The project, once its config reads well and is not what was `seen` last.
