@@ -152,7 +152,11 @@ impl Lander<'_> {
         // Anyone can give a branch of their fork such a name.
         open.retain(|it| it["head"]["repo"]["id"] == it["base"]["repo"]["id"]);
         let (backlog, mut edits) = (target.backlog()?, Vec::new());
-        for task in backlog.tasks().filter(|it| it.is_unfinished()) {
+        // A task does not show a note that its tracker has yet to take, which would be made again.
+        let mut unsent = self.store.outbox::<Edit>()?;
+        unsent.retain(|it| target.is_outside() && matches!(it.1.change, Change::Attempt { .. }));
+        let is_told = |task: &Task| unsent.iter().all(|it| it.1.task != task.id);
+        for task in backlog.tasks().filter(|it| it.is_unfinished() && is_told(it)) {
             let branch = target.repo.branch_for("pr", &task.id)?;
             let pull = match open.iter().find(|it| it["head"]["ref"] == branch) {
                 None if task.was_delivered() => forge.find("all", (&branch, &target.branch))?,

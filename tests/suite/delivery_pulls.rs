@@ -160,3 +160,17 @@ fn an_outside_task_gets_its_link_and_closes_with_the_merge() {
     rig.world.cloche("loop").exits(0).says("was merged");
     assert_eq!((rig.status(&id), rig.world.calls().len()), ("closed".into(), 1));
 }
+
+#[test]
+fn a_link_that_waits_for_the_tracker_is_posted_once() {
+    let mut rig = Rig::linear().unwrap();
+    let (world, _github) = on_github(rig.world);
+    rig.world = world;
+    let id = rig.add("Propose it", "");
+    rig.fail("status=delivered", Fault::Down, usize::MAX);
+    rig.world.cloche("loop").exits(3);
+    rig.world.cloche("loop").exits(3);
+    rig.mend();
+    rig.world.cloche("loop").exits(0);
+    assert_eq!((rig.notes(&id, "/acme/app/pull/1"), rig.world.calls().len()), (1, 1));
+}
