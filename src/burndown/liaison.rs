@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Plan, pick};
 use crate::landing::{Lander, Target};
 use crate::model::{Result, RunId, Task, TaskId, text};
-use crate::run::Runner;
+use crate::run::{self, Runner};
 use crate::tracker::{Backlog, Scope};
 
 /// Well within a claim's lease.
@@ -48,6 +48,7 @@ impl<'a> Liaison<'a> {
     /// Sends the reports that wait, and the progress of live runs.
     pub fn report(&mut self, unsettled: &[RunId]) -> Result<()> {
         if self.is_due(self.sent) {
+            run::soften_notes(self.lander)?;
             let fault = self.lander.send_notes(unsettled, self.runner.events)?;
             fault.into_iter().for_each(|it| self.warn(format!("{it}; trying again later")));
             self.sent = Some(Instant::now());

@@ -49,6 +49,5 @@ impl Watch {
 fn is_released(then: &Task, now: &Task) -> bool {
     let mut since = now.comments.iter().skip(then.comments.len());
     let is_unparked = now.was_parked() && !now.is_parked();
-    now.fingerprint() != then.fingerprint()
-        || since.any(|it| is_unparked || Task::RETRY_NOTE.starts_with(it.prose()))
+    now.fingerprint() != then.fingerprint() || since.any(|it| is_unparked || it.is_retry())
 }

@@ -31,7 +31,9 @@ use self::ending::{Ending, Halt};
 use self::flow::{Flow, Position};
 use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
-pub use self::resume::{deliver_notes, recover, session_of, set_aside_taskless, target_of};
+pub use self::resume::{
+    deliver_notes, recover, session_of, set_aside_taskless, soften_notes, target_of,
+};
 pub use self::session::Cause;
 use crate::agent::skills::Skills;
 use crate::budget::{Allowance, Budget};

@@ -9,7 +9,7 @@ use crate::git::{Oid, Repo};
 use crate::landing::{Lander, Recovered, Target};
 use crate::model::{Event, Events, Outcome, Result, RunId, RunState, Status, Task, text};
 use crate::store::{NewRun, Pause, RunRecord, Store};
-use crate::tracker::{Change, Edit};
+use crate::tracker::{Change, Edit, Scope};
 
 impl Runner<'_> {
     /// Claims a task. `reason` says why it was picked.
@@ -105,7 +105,7 @@ impl Runner<'_> {
         };
         let is_approved = pause == Pause::Approved;
         // `task retry` can't unpause a run whose process has died unnoticed, or from another clone.
-        let mut retries = task.comments.iter().filter(|it| it.text == Task::RETRY_NOTE);
+        let mut retries = task.comments.iter().filter(|it| it.is_retry());
         let is_retried = retries.any(|it| it.created_at > started_at);
         let loaded = load(store, &target.repo, &id)?;
         let obstacle = match loaded.map(|it| it.map(|checkpoint| checkpoint.take_reply(task))) {
@@ -185,20 +185,28 @@ pub fn recover(lander: Lander, events: &Events) -> Result<Vec<Recovered>> {
     Ok(landed)
 }
 
-/// Delivers the notes that wait. One on a task that was edited since neither counts nor parks.
 pub fn deliver_notes(lander: Lander, events: &Events) -> Result<()> {
-    let store = lander.store;
+    soften_notes(lander)?;
+    lander.deliver_notes(events)
+}
+
+/// A waiting note on a task that was edited since its run began neither counts nor parks.
+pub fn soften_notes(lander: Lander) -> Result<()> {
+    let (store, target) = (lander.store, lander.target);
     for (key, mut note) in store.outbox::<Edit>()? {
         if let Change::Attempt { run, counts, park, .. } = &mut note.change
+            && (*counts || *park)
             && let Some(Ok(checkpoint)) = store.checkpoint::<Checkpoint>(run)?
-            && let Some(task) = lander.target.backlog()?.get(&note.task)
+            // A tracker that is away takes no note either.
+            && (!target.is_outside() || target.tracker.refresh(Scope::Task(&note.task)).is_ok())
+            && let Some(task) = target.backlog()?.get(&note.task)
             && task.fingerprint() != checkpoint.fingerprint
         {
             (*counts, *park) = (false, false);
             store.replace_note(key, &note)?;
         }
     }
-    lander.deliver_notes(events)
+    Ok(())
 }
 
 /// Like [`recover`], for a process that has no backlog, and so leaves tasks' runs to the next loop.

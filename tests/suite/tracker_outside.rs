@@ -184,3 +184,30 @@ fn two_commands_and_bare_lines_are_a_tracker() {
     world.write("../lines", "\nnonsense");
     world.cloche("loop").exits(2).says("line 2 from `tracker.commands.list`");
 }
+
+#[test]
+fn a_comment_made_during_a_run_keeps_the_task_from_being_parked() {
+    let script = r#"if grep -q 'Use tabs' -; then touch a; else
+        mark asking; await go; say '{"question": "Which?"}'; fi"#;
+    let rig = need!(Rig::github()).agent(script);
+    let (id, running) = (rig.add("Indent", ""), rig.world.spawn("loop"));
+    rig.world.await_mark("asking");
+    rig.reply(&id, "Use tabs");
+    rig.world.mark("go");
+    running.wait().exits(1);
+    rig.world.cloche("loop").exits(0);
+    assert_eq!(rig.world.landed(), [id]);
+}
+
+#[test]
+fn a_retry_from_another_clone_starts_the_task_afresh() {
+    let script = r#"if grep -q 'Use tabs' -; then touch a; else say '{"question": "Which?"}'; fi"#;
+    let rig = need!(Rig::linear()).agent(script);
+    let (world, id) = (&rig.world, rig.add("Indent", ""));
+    world.cloche("loop").exits(1);
+    rig.reply(&id, "Use tabs");
+    world.sh("mkdir ../state; mv .norma/norma.db* ../state/");
+    world.cloche(&format!("task retry {id}")).exits(0);
+    world.sh("mv ../state/* .norma/");
+    world.cloche("loop").exits(0).says("it is to be retried");
+}

@@ -27,6 +27,12 @@ impl Comment {
         self.note().map_or(&self.text, |(text, _)| text)
     }
 
+    /// Whether it is the note of `task retry`, to whose mark a tracker may have added a key.
+    pub fn is_retry(&self) -> bool {
+        let words = Task::RETRY_NOTE.split_once(MARK_START).map(|it| it.0);
+        self.note().map(|it| it.0) == words
+    }
+
     fn is_of_delivery(&self) -> bool {
         self.marked("status") == Some(Status::Delivered.as_str())
     }
