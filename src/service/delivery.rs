@@ -20,6 +20,7 @@ pub(super) fn aim(config: &Config, local: Target, start: Oid) -> Result<Target> 
 
 fn forge(config: &Config, remote: &Remote) -> Result<Forge> {
     let url = Some(remote.url()?).filter(|it| !it.starts_with("file:"));
+    url.iter().try_for_each(|it| github::check_host(it, &Environment::of_process()))?;
     let repository = url.and_then(|it| github::repository_of(&it));
     let repository = repository.or(std::env::var("GITHUB_REPOSITORY").ok()).ok_or_else(|| {
         Error::usage(format!("the URL of {} names no repository on GitHub", remote.name))

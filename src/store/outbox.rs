@@ -8,6 +8,18 @@ use crate::model::{Result, RunId, TaskId};
 const ADD: &str = "INSERT INTO outbox (note) VALUES (?)";
 
 impl Store {
+    /// Says which tracker notes are for from now on. Gives the last one instead, if that is another
+    /// and something still waits to be sent to it.
+    pub fn address_notes(&self, tracker: &str) -> Result<Option<String>> {
+        let sql = "SELECT tracker FROM addressee WHERE tracker != ?
+                   AND (EXISTS (SELECT 1 FROM outbox) OR EXISTS (SELECT 1 FROM journal))";
+        let owed = self.query(sql, [tracker], |row| row.get(0))?.pop();
+        if owed.is_none() {
+            self.execute("REPLACE INTO addressee VALUES (1, ?)", [tracker])?;
+        }
+        Ok(owed)
+    }
+
     /// Gives the note's id.
     pub fn add_note(&self, note: &impl Serialize) -> Result<i64> {
         let db = self.db();

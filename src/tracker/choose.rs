@@ -6,12 +6,14 @@ use std::sync::Arc;
 use super::beads::{BeadsCli, BeadsFile};
 use super::command::Scripts;
 use super::doozy::Doozy;
-use super::github::{GitHub, Issues, repository_of};
+use super::github::{GitHub, Issues, check_host, repository_of};
 use super::linear::Linear;
 use super::{Outside, Tracker};
-use crate::config::{Config, TrackerConfig, TrackerKind};
+use crate::config::{Config, Delivery, TrackerConfig, TrackerKind};
 use crate::gateway::Environment;
 use crate::model::{Error, Result};
+
+const GITHUB_KEYS: &[&str] = &["GITHUB_TOKEN", "GH_TOKEN"];
 
 /// Finds the backlog of `work_tree`. `main_work_tree` differs from it in a linked worktree.
 pub fn open(config: &Config, work_tree: &Path, main_work_tree: &Path) -> Result<Arc<dyn Tracker>> {
@@ -46,10 +48,20 @@ pub fn open(config: &Config, work_tree: &Path, main_work_tree: &Path) -> Result<
     }))
 }
 
+/// Differs between trackers in which one id may name different tasks.
+pub fn name(config: &TrackerConfig) -> String {
+    let kind = match config.kind {
+        TrackerKind::Auto | TrackerKind::BeadsFile | TrackerKind::BeadsCli => "beads",
+        kind => kind.as_str(),
+    };
+    let place = config.repository.iter().chain(&config.team).map(String::as_str);
+    [kind].into_iter().chain(place).collect::<Vec<_>>().join(" ")
+}
+
 fn check(config: &Config) -> Result<()> {
     let (tracker, kind) = (&config.tracker, config.tracker.kind);
     let keys: &[&str] = match kind {
-        TrackerKind::GitHub => &["GITHUB_TOKEN", "GH_TOKEN"],
+        TrackerKind::GitHub => GITHUB_KEYS,
         TrackerKind::Linear => &["LINEAR_API_KEY"],
         TrackerKind::Doozy => &["DOOZY_API_KEY"],
         _ => &[],
@@ -72,19 +84,23 @@ fn check(config: &Config) -> Result<()> {
             "a task's text becomes a prompt, so choose one that only your own people can set",
         ));
     }
-    match config.passed_in().0.iter().find(|name| keys.contains(&name.as_str())) {
+    let forge = if config.deliver == Delivery::PullRequest { GITHUB_KEYS } else { &[] };
+    let is_kept = |name: &&String| keys.iter().chain(forge).any(|key| key == name);
+    match config.passed_in().0.iter().find(is_kept) {
         Some(name) => Err(Error::usage(format!("the config cannot pass {name} into a sandbox"))
-            .hint("it is the tracker's key, with which an agent could close or write any task")),
+            .hint("with that key an agent could close a task, or merge its own change")),
         None => Ok(()),
     }
 }
 
 fn repository(config: &TrackerConfig, work_tree: &Path) -> Result<String> {
-    let of_origin = || {
-        let settings = git2::Repository::open(work_tree).ok()?.config().ok()?;
-        repository_of(&settings.get_string("remote.origin.url").ok()?)
-    };
-    config.repository.clone().or_else(of_origin).ok_or_else(|| {
+    if let Some(named) = &config.repository {
+        return Ok(named.clone());
+    }
+    let settings = git2::Repository::open(work_tree).and_then(|it| it.config());
+    let origin = settings.and_then(|it| it.get_string("remote.origin.url")).unwrap_or_default();
+    check_host(&origin, &Environment::of_process())?;
+    repository_of(&origin).ok_or_else(|| {
         Error::usage("the remote `origin` names no GitHub repository")
             .hint("set `tracker.repository` to OWNER/NAME")
     })

@@ -19,7 +19,7 @@ use crate::model::{Error, Result, RunId, Status, Task, TaskId, text};
 
 pub use backlog::{Backlog, Hindrance};
 pub use beads::{BeadsFile, Child, Landed, Row, row_in, splice, splice_like};
-pub use choose::open;
+pub use choose::{name, open};
 use outside::Outside;
 
 pub trait Tracker: Send + Sync {

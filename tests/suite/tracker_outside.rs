@@ -132,6 +132,24 @@ fn a_watch_outlasts_an_outage_and_leaves_its_own_follow_ups() {
 }
 
 #[test]
+fn a_close_that_waits_never_goes_to_another_tracker() {
+    let rig = need!(Rig::github());
+    let id = rig.add("First", "");
+    rig.break_closing(true);
+    rig.world.cloche("loop").exits(3);
+    let tracker = json!({ "type": "beads-file", "label": null, "repository": null });
+    let world = rig.world.config(json!({ "tracker": tracker })).tasks(&[&id]);
+    world.cloche("loop").exits(2).says("reports wait for `github");
+    assert!(world.is_open(&id));
+}
+
+#[test]
+fn the_key_that_opens_pull_requests_is_never_passed_in() {
+    let world = World::new().config(json!({ "sandbox": { "env": ["GH_TOKEN"] } }));
+    world.cloche("loop --deliver pr").exits(2).says("cannot pass GH_TOKEN");
+}
+
+#[test]
 fn a_watch_takes_up_a_new_config_unless_it_is_broken() {
     let world = World::new();
     let (path, watching) = (".norma/config.yaml", world.spawn("loop --watch"));

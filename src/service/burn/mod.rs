@@ -171,6 +171,13 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     let (lock, since) = (repo.lock()?, Timestamp::now());
     repo.hide_state()?;
     let store = Arc::new(Store::open(project.root())?);
+    // The same id may name another task there, which would be closed unverified.
+    if let Some(last) = store.address_notes(&crate::tracker::name(&config.tracker))? {
+        return Err(Error::usage(format!(
+            "the tracker has changed, and reports wait for `{last}`"
+        ))
+        .hint("run one loop with the old `tracker` settings, which sends them"));
+    }
     let hooks = equipment::hooks(config, repo, project.root(), context)?;
     let (events, _observers) =
         hooks.observe(recorded(&context.events, &store, hooks.secrets.clone()));

@@ -80,3 +80,9 @@ CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     note TEXT NOT NULL
 ) STRICT;
+
+-- The tracker whose task ids the outbox and the journal hold.
+CREATE TABLE addressee (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    tracker TEXT NOT NULL
+) STRICT;

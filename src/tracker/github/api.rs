@@ -152,6 +152,23 @@ pub fn repository_of(remote: &str) -> Option<String> {
     Some(format!("{owner}/{name}")).filter(|it| remote.contains(':') && is_repository(it))
 }
 
+/// Keeps the key for a company's own server from going to GitHub's cloud by default.
+pub fn check_host(remote: &str, environment: &Environment) -> Result<()> {
+    let authority = remote.split_once("://").map_or(remote, |it| it.1).split('/').next();
+    let host =
+        authority.and_then(|it| it.rsplit('@').next()?.split(':').next()).unwrap_or_default();
+    // A name with no dot, or one like `github.com-work`, is an alias in the user's SSH config.
+    let is_other = remote.contains(':') && host.contains('.') && !host.contains("github.com");
+    if is_other && environment.get("GITHUB_API_URL").is_none() {
+        return Err(Error::usage(format!(
+            "the remote is on {}, not github.com",
+            text::one_line(host, 80)
+        ))
+        .hint("set GITHUB_API_URL to its API, as in https://HOST/api/v3"));
+    }
+    Ok(())
+}
+
 fn is_repository(text: &str) -> bool {
     let is_name = |name: &str| {
         !matches!(name, "" | "." | "..")
@@ -174,4 +191,23 @@ fn throttled(reply: &Reply) -> Option<Duration> {
     let says_so = reply.body["message"].as_str().is_some_and(|it| it.contains("rate limit"));
     let unnamed = (reply.status == 429 || says_so).then_some(Duration::from_secs(60));
     reply.retry_after().or(reset).or(unnamed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_host_needs_its_address_named() {
+        let (unset, set) =
+            (Environment::default(), [("GITHUB_API_URL", "x")].into_iter().collect());
+        for remote in ["git@git.example:a/b.git", "https://me:pw@git.example:8443/a/b"] {
+            assert!(check_host(remote, &unset).unwrap_err().message.contains("on git.example,"));
+            assert!(check_host(remote, &set).is_ok());
+        }
+        for remote in ["https://github.com/a/b", "git@github.com-work:a/b", "work:a/b", "../a.git"]
+        {
+            assert!(check_host(remote, &unset).is_ok(), "{remote}");
+        }
+    }
 }

@@ -3,5 +3,5 @@
 mod api;
 mod issues;
 
-pub use api::{GitHub, repository_of};
+pub use api::{GitHub, check_host, repository_of};
 pub(super) use issues::Issues;
