@@ -11,6 +11,9 @@ use rustix::fs::OFlags;
 
 use crate::model::{Error, Result};
 
+/// A folder with this many entries is worth a second thread.
+const CROWDED: usize = 300;
+
 /// The user and group that a sandbox's files must belong to, where that is not us.
 pub type Owner = Option<(u32, u32)>;
 
@@ -117,10 +120,20 @@ pub fn remove(path: &Path) -> Result<()> {
 
 pub(super) fn list(folder: &Path) -> Result<Vec<(Vec<u8>, Metadata)>> {
     let entries = fs::read_dir(folder).at("read", folder)?;
-    let named = entries.map(|entry| {
-        entry.and_then(|it| Ok((it.file_name().into_encoded_bytes(), it.metadata()?)))
+    let entries = entries.collect::<io::Result<Vec<_>>>().at("read", folder)?;
+    let look_at = |entries: &[fs::DirEntry]| -> io::Result<Vec<_>> {
+        entries.iter().map(|it| Ok((it.file_name().into_encoded_bytes(), it.metadata()?))).collect()
+    };
+    if entries.len() < CROWDED {
+        return look_at(&entries).at("read", folder);
+    }
+    let (ours, theirs) = entries.split_at(entries.len() / 2);
+    let halves = std::thread::scope(|scope| {
+        let other = scope.spawn(|| look_at(theirs));
+        [look_at(ours), other.join().unwrap_or_else(|it| std::panic::resume_unwind(it))]
     });
-    named.collect::<io::Result<_>>().at("read", folder)
+    let halves = halves.into_iter().collect::<io::Result<Vec<_>>>().at("read", folder)?;
+    Ok(halves.into_iter().flatten().collect())
 }
 
 /// Empties `folder`, but for the paths in `keep`, which are relative to it.

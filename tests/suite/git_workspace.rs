@@ -286,6 +286,12 @@ fn line_endings_follow_the_users_settings() {
 }
 
 #[test]
+fn a_crowded_folder_is_read_whole() {
+    let project = Project::new("for n in $(seq 401); do echo $n > f$n; done");
+    assert_eq!(project.difference(project.edited("rm f1; echo x > f401")), "D f1, M f401");
+}
+
+#[test]
 fn a_workspace_of_many_folders_is_read_and_restored_like_a_small_one() {
     let project = Project::new("for n in $(seq 40); do mkdir -p d$n/in; echo $n > d$n/in/f; done");
     let mut workspace = project.workspace("work", &[]);
