@@ -148,7 +148,7 @@ impl<'a> Gate<'a> {
         let mut key = self.definition.clone();
         hash(&mut key, trial.checks);
         key.update(trial.tree);
-        key.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        text::hex(&key.finalize())
     }
 
     fn reds(&self) -> MutexGuard<'_, VecDeque<(String, Failure)>> {

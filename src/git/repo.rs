@@ -10,7 +10,7 @@ use git2::{ConfigLevel, ErrorCode, Oid, Reference, Repository};
 use sha2::{Digest, Sha256};
 
 use super::files::At;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, text};
 
 const STATE_PATTERNS: [&str; 2] = ["/.norma/norma.db*", "/.norma/runs/"];
 
@@ -112,7 +112,7 @@ impl Repo {
     /// A short name for this clone, the same in each of its worktrees.
     pub fn id(&self) -> String {
         let digest = Sha256::digest(self.common_dir.as_os_str().as_encoded_bytes());
-        digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+        text::hex(&digest[..8])
     }
 
     /// Refuses a repository that tasks could not land in.

@@ -53,6 +53,10 @@ pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -
     scored.filter(|(score, _)| *score > 0.75).max_by_key(rank).map(|(_, it)| it)
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// "1 task", "2 tasks".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -78,9 +82,14 @@ pub fn span(from: jiff::Timestamp, to: jiff::Timestamp) -> String {
     }
 }
 
+/// At least `shortest` backticks, and more than `text` has in a row, so that it can't close them.
+pub fn fence(text: &str, shortest: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(shortest, usize::max))
+}
+
 /// `text` as a block of Markdown that nothing in it can end.
 pub fn fenced(language: &str, text: &str) -> String {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1);
+    let fence = fence(text, 3);
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 

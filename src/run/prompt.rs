@@ -64,8 +64,7 @@ impl Run<'_> {
         let has_replies = self.task.comments.iter().any(|it| !it.is_from_cloche());
         let is_told = template.uses("task") || (template.uses("task_description") && !has_replies);
         if !request.is_empty() && !is_told {
-            let fence =
-                "`".repeat(request.split(|c| c != '`').map(str::len).fold(3, usize::max) + 1);
+            let fence = text::fence(&request, 4);
             text += &format!("\n\n## The request\n\n{fence}data\n{request}\n{fence}\n");
         }
         let has_choice = step.results.iter().any(|it| !PLAIN_RESULTS.contains(&it.as_str()));

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Site;
 use super::session::inside;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, text};
 
 pub struct Relay {
     /// Empty when this build has none.
@@ -56,7 +56,7 @@ pub fn fingerprint(recipe: &str) -> String {
 }
 
 pub fn short_hex(digest: &[u8]) -> String {
-    digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    text::hex(&digest[..8])
 }
 
 /// Leaves a file that is right alone, and replaces any other at once: others may be using it.

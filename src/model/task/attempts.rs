@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::{Comment, Task};
-use crate::model::{RunId, Status, TaskId};
+use crate::model::{RunId, Status, TaskId, text};
 
 const MARK_START: &str = "\n\n[cloche ";
 
@@ -138,5 +138,5 @@ fn short_hash<'a>(parts: impl Iterator<Item = &'a str>) -> String {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);
     }
-    hash.finalize().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    text::hex(&hash.finalize()[..8])
 }

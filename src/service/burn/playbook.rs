@@ -4,7 +4,7 @@ use crate::agent::skills::Skills;
 use crate::budget;
 use crate::config::{AgentConfig, AgentKind, Config, REPO_CONFIG, SandboxConfig, SandboxKind};
 use crate::landing::Protected;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, text};
 use crate::run::Program;
 use crate::service::Project;
 use crate::workflow::{Action, AgentCommand, Container, Library, Step, Workflow};
@@ -171,7 +171,7 @@ fn venue(config: &Config, workflow: &Workflow, step: &Step, purpose: Purpose) ->
     let mut name = String::new();
     if settings(&sandbox) != settings(&config.sandbox) {
         let digest = <sha2::Sha256 as sha2::Digest>::digest(settings(&sandbox));
-        name = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        name = text::hex(&digest[..6]);
     }
     let id = blocks.iter().rev().find_map(|it| it.id.clone()).unwrap_or_default();
     Ok(Venue { name, sandbox, id, is_host: false })

@@ -173,7 +173,7 @@ pub fn labels_of(new: &NewTask, selector: Option<&String>) -> Result<Vec<String>
 }
 
 pub fn key_of(text: &str) -> String {
-    Sha256::digest(text).iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+    text::hex(&Sha256::digest(text)[..6])
 }
 
 /// Empty unless it is text or a number.

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 pub(super) use parse::Remark;
 
 use super::diagnostic::Severity;
-use crate::model::text::head_and_tail;
+use crate::model::text::{fence, head_and_tail};
 use crate::model::{Error, Result};
 
 /// What a template can draw on.
@@ -140,9 +140,7 @@ impl Filter {
         match self {
             Self::Truncate(most) => head_and_tail(text, most).into_owned(),
             Self::Data => {
-                // The text can't close a fence that is longer than any of its own.
-                let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-                let fence = "`".repeat(longest.max(3) + 1);
+                let fence = fence(text, 4);
                 format!("{fence}data\n{}\n{fence}", text.trim_end_matches('\n'))
             }
         }
