@@ -82,6 +82,16 @@ pub enum Command {
         /// A run's id, the start of one, or a task's id
         run: String,
     },
+    /// Give a live run guidance, which its agents get from their next turn on
+    #[command(after_help = "Example:\n  cloche steer app-12 'Keep the old flag working' --now")]
+    Steer {
+        /// A run's id, the start of one, or a task's id
+        run: String,
+        text: String,
+        /// Cut the agent's step, and start it again with the guidance
+        #[arg(long)]
+        now: bool,
+    },
     /// Remove the records and logs of old runs, but never work that has not landed
     Prune {
         /// Only list them

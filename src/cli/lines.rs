@@ -40,6 +40,10 @@ impl Lines {
                 let time = span(started, record.timestamp);
                 format!("{}: {} ({time}{spent})", step(step_name, *iteration), cell(result))
             }
+            Event::Guidance { message, now } => {
+                let how = if *now { ", at once" } else { "" };
+                format!("guidance{how}: {}", text::one_line(message, 2000))
+            }
             Event::LandingQueued { ahead: ahead @ 1.. } => {
                 format!("queued to land, behind {ahead}")
             }

@@ -98,6 +98,7 @@ impl Call {
             Command::Logs { run, follow } => self.logs(&run, follow),
             Command::Diff { run } => self.diff(&run),
             Command::Stop { run } => self.stop(&run),
+            Command::Steer { run, text, now } => self.steer(&run, text, now),
             Command::Prune { dry_run } => self.prune(dry_run),
         }?;
         Ok(Exit::Success)

@@ -13,6 +13,7 @@ use crate::model::{Event, Level, Record, Result, RunState, Usage, text};
 use crate::service::logs::{self, Entry};
 use crate::service::prune;
 use crate::service::runs::{self, Details, Overview};
+use crate::service::steer::{self, Guidance, Steered};
 use crate::store::{Pause, RunRecord};
 
 impl Call {
@@ -81,12 +82,25 @@ impl Call {
         })
     }
 
+    pub(super) fn steer(&self, name: &str, text: String, now: bool) -> Result<()> {
+        let guidance = Guidance { text, now, key: None };
+        self.show(&steer::steer(&self.project()?, name, &guidance)?, steered)
+    }
+
     pub(super) fn prune(&self, dry_run: bool) -> Result<()> {
         self.show(&prune::prune(&self.project()?, dry_run)?, |runs| {
             let verb = if dry_run { "Would remove" } else { "Removed" };
             format!("{}{verb} {}.", table(runs), text::count(runs.len(), "run"))
         })
     }
+}
+
+fn steered(Steered { run_id, now }: &Steered) -> String {
+    let when = match now {
+        true => "an agent step that is under way starts again with it",
+        false => "its next agent step gets it",
+    };
+    format!("run {} has the guidance; {when}", cell(run_id))
 }
 
 /// One word for where a run stands.

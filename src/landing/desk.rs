@@ -130,11 +130,27 @@ impl Clerk<'_, '_> {
                     Message::Close => return,
                 }
             }
-            queue.withdraw(&mut self, |waiting| {
-                waiting.submission.cancel.is_cancelled().then(|| Error::interrupted().into())
+            let store = self.desk.lander.store;
+            queue.withdraw(&mut self, |Waiting { submission, .. }| {
+                let is_steered = || store.has_new_guidance(&submission.run).unwrap_or(false);
+                (submission.cancel.is_cancelled() || is_steered())
+                    .then(|| Error::interrupted().into())
             });
             queue.tick(&mut self);
         }
+    }
+
+    /// Guidance either comes before the commit and prevents it, or is refused.
+    fn commit_sealed(&self, waiting: &Waiting, onto: Oid, built: Oid) -> Result<Try<End>, Blocked> {
+        let (store, run) = (self.desk.lander.store, &waiting.submission.run);
+        if !store.seal(run)? {
+            return Err(Error::interrupted().into());
+        }
+        let tried = self.commit(waiting, onto, built)?;
+        if !matches!(tried, Try::Landed(_)) {
+            store.unseal(run)?;
+        }
+        Ok(tried)
     }
 
     fn commit(&self, waiting: &Waiting, onto: Oid, built: Oid) -> Result<Try<End>, Blocked> {
@@ -302,7 +318,7 @@ impl Track for Clerk<'_, '_> {
     }
 
     fn land(&mut self, waiting: &Waiting, onto: Oid, built: Oid) -> Try<End> {
-        self.commit(waiting, onto, built).unwrap_or_else(|blocked| {
+        self.commit_sealed(waiting, onto, built).unwrap_or_else(|blocked| {
             Try::Refused(End::Known(match blocked {
                 Blocked::Busy(reason) => Landing::Busy(reason),
                 Blocked::Fault(error) => Landing::Fault(error),

@@ -18,6 +18,7 @@ pub enum Level {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Event {
     LoopStarted {
         branch: String,
@@ -59,6 +60,12 @@ pub enum Event {
         /// Cut to its head and tail.
         output: String,
         is_error: bool,
+    },
+    /// The run has taken what a person told it.
+    Guidance {
+        message: String,
+        /// It was to cut the step under way.
+        now: bool,
     },
     /// The change waits in the landing queue, behind `ahead` others.
     LandingQueued {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ending::Halt;
 use super::flow::{Flow, Position};
+use super::guidance::Heeded;
 use super::session::Session;
 use crate::git::{self, Oid};
 use crate::model::{Result, Task};
@@ -37,6 +38,8 @@ pub struct Checkpoint {
     pub is_approved: bool,
     /// A person has told it to go on, although its task is still parked.
     pub is_answered: bool,
+    #[serde(default)]
+    pub heeded: Heeded,
 }
 
 /// A step that waits for a person.

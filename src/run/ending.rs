@@ -64,6 +64,8 @@ struct Record {
     reason: String,
     hint: String,
     evidence: String,
+    /// Of guidance that came too late. In the note, the task's next run reads it.
+    unheard: Option<String>,
     pause: Option<Pause>,
     /// With this the task gets a note, which parks it or not.
     parks: Option<bool>,
@@ -73,7 +75,16 @@ impl Record {
     /// The task waits for a person.
     fn parked(reason: String, hint: String) -> Self {
         let (status, state, evidence) = (Status::Stopped, RunState::Failed, String::new());
-        Self { status, state, reason, hint, evidence, pause: None, parks: Some(true) }
+        Self {
+            status,
+            state,
+            reason,
+            hint,
+            evidence,
+            unheard: None,
+            pause: None,
+            parks: Some(true),
+        }
     }
 
     /// The task is as it was, and its next run goes on from the checkpoint.
@@ -93,6 +104,8 @@ impl Record {
         let mut parts = vec![format!("Run {run} {status}: {}", outcome.reason)];
         let evidence = text::head_and_tail(self.evidence.trim(), LONGEST_EVIDENCE);
         parts.extend((!evidence.is_empty()).then(|| evidence.into_owned()));
+        let unheard = self.unheard.iter().map(|it| text::head_and_tail(it, LONGEST_QUESTION));
+        parts.extend(unheard.map(|it| format!("Also, {it}")));
         parts.extend(outcome.branch.iter().map(|it| format!("The work is on the branch {it}.")));
         parts.push(format!("Next: {}.", self.hint));
         let text = text::printable(&parts.join("\n\n")).into_owned();
@@ -105,7 +118,22 @@ impl Run<'_> {
     /// `lander` is that of the task's backlog, if there is a task.
     pub(super) fn finish(self, ending: Ending, lander: Option<Lander>) -> Report {
         let mut fault = None;
-        let (state, mut outcome) = match self.describe(ending, &mut fault) {
+        // A store that can't be written fails the run's record too.
+        let unheard = self.close_to_guidance().unwrap_or_default();
+        let mut described = self.describe(ending, &mut fault);
+        match (unheard, &mut described) {
+            (None, _) => {}
+            (Some(_), Err(record)) if self.has_task && record.pause.is_some() => {
+                self.events.info("the guidance is kept, for when this run goes on");
+            }
+            (Some(unheard), described) => {
+                self.events.warn(&unheard);
+                if let Err(record) = described {
+                    record.unheard = Some(unheard);
+                }
+            }
+        }
+        let (state, mut outcome) = match described {
             Ok(landed) => (RunState::Succeeded, landed),
             Err(record) => {
                 let Record { status, state, reason, hint, .. } = &*record;

@@ -26,6 +26,7 @@ impl Run<'_> {
         let input = json!({
             "task": self.task,
             "state": self.checkpoint.session.to_json(),
+            "guidance": turn.guidance.iter().map(|it| &it.text).collect::<Vec<_>>(),
             "run_id": self.id,
             "step": launch.step,
             "iteration": launch.iteration,

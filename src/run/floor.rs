@@ -6,20 +6,25 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, Scope};
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::Run;
 use super::call::{Call, Ran};
 use super::flow::{Cue, Position};
-use super::step::{Begun, Turn};
+use super::guidance::Cutter;
+use super::step::{Begun, Over, Turn};
 use crate::model::{Error, Result};
+use crate::sandbox::Exit;
 use crate::workflow::{Action, Step};
 
 /// More branches than this take turns.
 const MOST_AT_ONCE: usize = 16;
+/// How soon `cloche steer --now` is noticed.
+const POLL: Duration = Duration::from_millis(200);
 
 type Called<'a> = (Turn<'a>, Call<'a>, Result<Ran>);
 
@@ -29,6 +34,9 @@ struct Floor<'a> {
     flying: usize,
     /// The call in flight tolerates no other.
     is_taken: bool,
+    /// Calls have run side by side since the floor was last empty.
+    is_shared: bool,
+    cutter: Cutter,
     deferred: VecDeque<Position>,
     cancel: CancellationToken,
 }
@@ -43,7 +51,16 @@ impl<'a> Run<'a> {
     pub(super) fn work(&mut self) -> Result<()> {
         let (sender, calls) = mpsc::channel();
         let (deferred, cancel) = (VecDeque::new(), self.cancel.child_token());
-        let mut floor = Floor { sender, calls, flying: 0, is_taken: false, deferred, cancel };
+        let mut floor = Floor {
+            sender,
+            calls,
+            flying: 0,
+            is_taken: false,
+            is_shared: false,
+            cutter: Cutter::default(),
+            deferred,
+            cancel,
+        };
         thread::scope(|scope| {
             let driven = self.drive(&mut floor, scope);
             floor.cancel.cancel();
@@ -117,6 +134,8 @@ impl<'a> Run<'a> {
     {
         match begun {
             Ok(Begun::Calling(mut call)) => {
+                floor.is_shared = floor.flying > 0;
+                floor.cutter.add(&turn, &mut call);
                 (floor.flying, floor.is_taken) = (floor.flying + 1, !is_sociable(turn.step));
                 let sender = floor.sender.clone();
                 scope.spawn(move || {
@@ -128,6 +147,10 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Ok(Begun::Entered) => turn.log.finish(),
+            Ok(Begun::Over(Over::Steered)) => {
+                floor.deferred.push_front(turn.at.clone());
+                self.close(turn, Ok(Over::Steered), may_save)
+            }
             Ok(Begun::Over(verdict)) => self.close(turn, Ok(verdict), may_save),
             Err(error) => self.close(turn, Err(error), may_save),
         }
@@ -143,12 +166,28 @@ impl<'a> Run<'a> {
     where
         'a: 's,
     {
-        let called = (floor.flying > 0).then(|| floor.calls.recv().ok()).flatten();
-        let (mut turn, call, ran) = called
+        let called = (floor.flying > 0).then(|| self.await_call(floor)).flatten();
+        let (mut turn, mut call, ran) = called
             .ok_or_else(|| Error::unusable("the workflow waits for a step that is not running"))?;
         (floor.flying, floor.is_taken) = (floor.flying - 1, false);
         let is_alone = floor.flying == 0;
-        let next = self.collect(&mut turn, call, ran, is_alone);
+        let is_cut = floor.cutter.remove(&mut call, &floor.cancel);
+        let next = match ran {
+            // One that got to its end just then stands.
+            Ok(ran) if is_cut && ran.exit == Exit::Cancelled => {
+                self.abandon(&mut turn, (call, ran), is_alone, floor.is_shared)
+            }
+            ran => self.collect(&mut turn, call, ran, is_alone),
+        };
         self.proceed(turn, next, is_alone && !has_fault, floor, scope)
+    }
+
+    fn await_call(&self, floor: &Floor<'a>) -> Option<Called<'a>> {
+        loop {
+            match floor.calls.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Timeout) => self.cut_stale(&floor.cutter),
+                called => return called.ok(),
+            }
+        }
     }
 }

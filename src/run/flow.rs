@@ -252,6 +252,11 @@ impl Flow {
     pub fn repair(&mut self, root: &Workflow) -> bool {
         self.frames.first_mut().is_some_and(|it| it.engine.repair(root))
     }
+
+    /// The same, at the cost of no iteration. False when no step keeps its edits.
+    pub fn reopen(&mut self, root: &Workflow) -> bool {
+        self.frames.first_mut().is_some_and(|it| it.engine.reopen(root))
+    }
 }
 
 fn deadline(limit: Option<Duration>) -> Option<Instant> {

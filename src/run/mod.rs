@@ -9,6 +9,7 @@ mod ending;
 mod exchange;
 mod floor;
 mod flow;
+mod guidance;
 mod post;
 mod program;
 mod prompt;
@@ -125,10 +126,19 @@ impl Run<'_> {
     /// The same for a run with no task, whose change is left on a branch.
     pub fn conduct_alone(mut self) -> Report {
         let _runtime = self.runner.workshop.runtime.enter();
-        let worked = self.admit().and_then(|()| self.work());
+        let worked = self.admit().and_then(|()| self.work_alone());
         let ending = worked.map(|()| self.pause().unwrap_or(Ending::Done));
         self.post = None;
         self.finish(ending.unwrap_or_else(Ending::Cut), None)
+    }
+
+    fn work_alone(&mut self) -> Result<()> {
+        loop {
+            self.work()?;
+            if self.pause().is_some() || (!self.reopen()? && self.runner.store.seal(&self.id)?) {
+                return Ok(());
+            }
+        }
     }
 
     /// Why the steps came to rest, unless the change is ready.
@@ -145,6 +155,13 @@ impl Run<'_> {
             if let Some(ending) = self.pause() {
                 return Ok(ending);
             }
+            if self.reopen()? {
+                if self.runner.cast.is_empty() {
+                    return Ok(Ending::NeedsRepair("it was steered while it landed".to_owned()));
+                }
+                seat.reclaim(&self.cancel);
+                continue;
+            }
             self.post = None;
             let submission = self.submission();
             let trial = Trial { tree: submission.tree, checks: &submission.checks };
@@ -155,6 +172,7 @@ impl Run<'_> {
                 Landing::Busy(reason) => return Ok(Ending::Busy(reason)),
                 Landing::Withdrawn(reason) => return Ok(Ending::Withdrawn(reason)),
                 Landing::Empty => return Ok(Ending::Halted(Halt::NoChanges)),
+                Landing::Fault(error) if self.is_recalled(&error)? => continue,
                 Landing::Fault(error) => return Err(error),
                 Landing::Repair(repair) => repair,
             };

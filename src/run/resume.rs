@@ -84,6 +84,7 @@ impl Runner<'_> {
             is_ready: false,
             is_approved: false,
             is_answered: false,
+            heeded: Default::default(),
         };
         let title = &self.workshop.secrets.redact(&task.title);
         let run = NewRun { task: target.map(|_| &task.id), title, workflow: &workflow.name };

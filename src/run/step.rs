@@ -10,6 +10,7 @@ use super::checkpoint::Awaited;
 use super::conversation::StopChecks;
 use super::ending::Halt;
 use super::flow::{Position, Spot, TIMEOUT, TOKEN_LIMIT};
+use super::guidance::STEERED;
 use super::post::Post;
 use super::result::FAIL;
 use super::{Part, Run, exchange};
@@ -18,7 +19,7 @@ use crate::git::Oid;
 use crate::git::files::At;
 use crate::model::{Decision, Error, ErrorKind, Event, Result, Verdict};
 use crate::sandbox::{Exit, Limits};
-use crate::store::StepRecord;
+use crate::store::{GuidanceRecord, StepRecord};
 use crate::workflow::{Action, End, Step, Template, TokenLimit};
 use crate::workshop::Log;
 
@@ -35,6 +36,8 @@ pub(super) struct Turn<'a> {
     /// A judge's own station.
     pub post: Option<Post<'a>>,
     pub stop_checks: StopChecks,
+    /// All that had come when its command was prepared.
+    pub guidance: Vec<GuidanceRecord>,
     /// The output tokens that have been counted against its workflow.
     tokens: u64,
     spot: Spot,
@@ -65,6 +68,8 @@ pub(super) enum Over {
     Skipped(String),
     /// It is handed out again once a person has answered.
     Waiting,
+    /// It was cut, and starts again with guidance.
+    Steered,
 }
 
 impl<'a> Run<'a> {
@@ -92,6 +97,7 @@ impl<'a> Run<'a> {
             log,
             post: None,
             stop_checks,
+            guidance: Vec::new(),
             tokens: 0,
             spot,
             stem,
@@ -176,6 +182,7 @@ impl<'a> Run<'a> {
             Ok(prompt) => {
                 if let Some(prompt) = prompt {
                     call.prompt = prompt + &self.bring_in_skills(turn, &call.berth)?;
+                    call.prompt += &self.tell_guidance(turn);
                     turn.keep("prompt.md", &call.prompt)?;
                     self.admit_prompt(&turn.at.launch, &call.prompt)?;
                 }
@@ -205,6 +212,7 @@ impl<'a> Run<'a> {
     ) -> Result<Call<'a>> {
         let (step, part, budgets) = (turn.step, turn.part, &self.runner.workshop.config.budgets);
         let berth = self.station(turn)?.lend(cancel)?;
+        turn.guidance = self.take_guidance()?;
         let env = self.hand_over(turn, &berth)?;
         let usual = match step.action {
             Action::Poll { .. } => Some(POLL_TIME),
@@ -276,7 +284,30 @@ impl<'a> Run<'a> {
             return Ok(Begun::Over(Over::Ran(result)));
         }
         call.berth = self.station(turn)?.lend(&call.limits.cancel)?;
+        self.add_guidance(turn, &mut call)?;
         Ok(Begun::Calling(Box::new(call)))
+    }
+
+    /// Takes in a call that was cut for guidance. Nothing that it said counts, and its edits are
+    /// dropped, unless `is_shared`: those of the steps beside it can't be told from them.
+    pub(super) fn abandon(
+        &mut self,
+        turn: &mut Turn<'a>,
+        (call, ran): (Call<'a>, Ran),
+        is_alone: bool,
+        is_shared: bool,
+    ) -> Result<Begun<'a>> {
+        self.station(turn)?.take_back(call.berth);
+        if turn.post.take().is_none() && !is_shared {
+            self.post = None;
+        } else if is_shared && is_alone {
+            self.take_edits(turn)?;
+        }
+        let fresh = ran.output_tokens.saturating_sub(turn.tokens);
+        self.checkpoint.flow.spend(self.runner.program, &turn.at, fresh)?;
+        self.take_guidance()?;
+        turn.log.note("[cut, to start again with guidance]");
+        Ok(Begun::Over(Over::Steered))
     }
 
     /// Ends a step's record, with the checkpoint if `may_save`. After an error the stored one stands.
@@ -348,6 +379,7 @@ impl<'a> Run<'a> {
                 Over::Ran(result) => (result, Some(Some(spot))),
                 Over::Skipped(result) => (result, Some(None)),
                 Over::Waiting => ("waiting".to_owned(), None),
+                Over::Steered => (STEERED.to_owned(), None),
             };
             if let Some(spot) = completes {
                 checkpoint.flow.complete(workflow, at, &result, spot);

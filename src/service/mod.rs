@@ -11,6 +11,7 @@ pub mod prune;
 pub mod report;
 pub mod runs;
 pub mod skills;
+pub mod steer;
 pub mod tasks;
 pub mod workflows;
 

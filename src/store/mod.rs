@@ -3,6 +3,7 @@
 mod accounts;
 mod events;
 mod gates;
+mod guidance;
 mod journal;
 mod loops;
 mod outbox;
@@ -21,6 +22,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::accounts::LoopRecord;
+pub(crate) use self::guidance::{GuidanceRecord, MOST_GUIDANCE, Receipt};
 pub use self::loops::LoopId;
 pub use self::runs::{NewRun, Pause, Progress, RunRecord};
 pub use self::steps::StepRecord;

@@ -131,7 +131,7 @@ impl Store {
 
     pub fn resume_run(&self, of: LoopId, run: &RunId, progress: &Progress) -> Result<()> {
         self.save_progress(run, progress)?;
-        let sql = "UPDATE runs SET loop_id = ?, state = 'running', pause = NULL,
+        let sql = "UPDATE runs SET loop_id = ?, state = 'running', pause = NULL, is_sealed = 0,
                    stop_requested = 0, outcome = NULL, ended_at = NULL WHERE id = ?";
         self.execute(sql, (of.0, run.as_str())).map(drop)
     }

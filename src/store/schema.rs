@@ -9,7 +9,7 @@ use super::DATABASE;
 use crate::model::{Error, Result};
 
 /// A database's `user_version` is how many of these it has had. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// Tells ours from another program's file of the same name: "clch".
 const APPLICATION_ID: i64 = 0x636c_6368;

@@ -210,6 +210,17 @@ impl Engine {
         true
     }
 
+    /// Like [`Self::repair`], with an iteration on top of the budget.
+    pub(crate) fn reopen(&mut self, workflow: &Workflow) -> bool {
+        let most = self.max_iterations;
+        self.max_iterations = most.saturating_add(1);
+        let is_open = self.repair(workflow);
+        if !is_open {
+            self.max_iterations = most;
+        }
+        is_open
+    }
+
     /// Takes a branch that goes forward, or else the return that goes back the least far.
     fn take_startable(&mut self) -> Option<Waiting> {
         let startable = self.waiting.iter().enumerate().filter_map(|(at, waiting)| {

@@ -1,0 +1,74 @@
+//! Giving a live run guidance, from any process.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Project, runs};
+use crate::model::{Error, Result, RunId, RunState};
+use crate::store::{MOST_GUIDANCE, Receipt};
+
+const LONGEST_TEXT: usize = 16 << 10;
+const LONGEST_KEY: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Guidance {
+    pub text: String,
+    /// Cut the agent step that is under way, and start it again.
+    pub now: bool,
+    /// A request with a key that the run has seen does nothing, and gets the first one's answer.
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steered {
+    pub run_id: RunId,
+    pub now: bool,
+}
+
+/// Leaves guidance for the run that `run` names, and does not wait for that to take it.
+pub fn steer(project: &Project, run: &str, guidance: &Guidance) -> Result<Steered> {
+    let (name, (store, run)) = (run, runs::find(project, run)?);
+    let key = guidance.key.as_deref().filter(|it| !it.is_empty());
+    // A task's id may name a later run by the time that a request is sent again.
+    if let Some(key) = key
+        && let Some((run_id, now)) = store.guidance_by_key(key, &run.id, name)?
+    {
+        return Ok(Steered { run_id, now });
+    }
+    let text = guidance.text.trim();
+    check(text, key)?;
+    let text = crate::gateway::secrets(project.config()).redact(text).into_owned();
+    let receipt = match run.state {
+        RunState::Running => store.add_guidance(&run.id, key, &text, guidance.now)?,
+        _ => Receipt::Ended,
+    };
+    let id = run.id;
+    Err(match receipt {
+        Receipt::Kept { is_urgent } => return Ok(Steered { run_id: id, now: is_urgent }),
+        Receipt::Ended => Error::usage(format!("run {id} is not running"))
+            .hint("`cloche status` shows the live runs; to guide a later one, edit its task"),
+        Receipt::Sealed => {
+            Error::usage(format!("it is too late to steer run {id}, which is landing or ending"))
+                .hint(format!("`cloche status {id}` shows how it ends"))
+        }
+        Receipt::Full => Error::usage(format!("run {id} has been steered {MOST_GUIDANCE} times"))
+            .hint("stop it, and put what you want in its task"),
+    })
+}
+
+fn check(text: &str, key: Option<&str>) -> Result<()> {
+    if text.is_empty() {
+        return Err(Error::usage("the guidance is empty").hint("say what the agent should do"));
+    }
+    if text.len() > LONGEST_TEXT {
+        let size = text.len();
+        return Err(Error::usage(format!(
+            "the guidance has {size} bytes, of {LONGEST_TEXT} at most"
+        ))
+        .hint("shorten it, or put it in the task"));
+    }
+    if key.is_some_and(|it| it.len() > LONGEST_KEY) {
+        return Err(Error::usage(format!("the request's key has over {LONGEST_KEY} bytes"))
+            .hint("use a short unique one, such as a UUID"));
+    }
+    Ok(())
+}
