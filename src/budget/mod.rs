@@ -45,6 +45,12 @@ impl Start {
             self.until_set = ZonedDateTime::now();
         }
     }
+
+    /// Fails once the loop's time is up. It is for a wait with no [`Budget`] open.
+    pub(crate) fn check_time(&self, config: &Config) -> Result<()> {
+        let passed = Deadline::of(&config.budgets, self).filter(|it| it.at <= Timestamp::now());
+        passed.map_or(Ok(()), |deadline| Err(time_is_up(&deadline)))
+    }
 }
 
 /// What all workers of one loop draw on. Cheap to clone.
@@ -134,8 +140,12 @@ impl Budget {
 
     fn lateness(&self) -> Option<Error> {
         let deadline = self.0.is_late.get().and(self.0.deadline.as_ref())?;
-        Some(caps::loop_is_over(&format!("the loop's time is up ({})", deadline.cause)))
+        Some(time_is_up(deadline))
     }
+}
+
+fn time_is_up(deadline: &Deadline) -> Error {
+    caps::loop_is_over(&format!("the loop's time is up ({})", deadline.cause))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,7 +12,7 @@ use super::liaison::{self, Liaison};
 use super::pick::{self, Pick};
 use super::streak::Streak;
 use super::watch::Watch;
-use super::{Plan, Summary, publish};
+use super::{Plan, Relay, Summary, publish};
 use crate::landing::{Desk, Inbox, Lander, Target};
 use crate::model::{Error, Event, Result, RunId, TaskId};
 use crate::run::{self, Report, Runner, Seat};
@@ -65,6 +65,19 @@ impl Seat for Worker {
 
 /// Works through the backlog until the plan says to stop, and adds what happened to `summary`.
 pub fn run(runner: &Runner, lander: Lander, plan: &Plan, summary: &mut Summary) {
+    run_leg(runner, lander, plan, summary, &Relay::default());
+}
+
+/// The same, as one leg of a longer loop.
+pub(crate) fn run_leg(
+    runner: &Runner,
+    lander: Lander,
+    plan: &Plan,
+    summary: &mut Summary,
+    relay: &Relay,
+) {
+    // Follow-ups are filed between legs, as they are while a watch idles.
+    let has_watch = plan.watch.is_some() || relay.pause.is_some();
     let admit = |backlog: &Backlog, id: &TaskId| {
         liaison::admit(lander.target, backlog, id, &plan.filter.actors)
     };
@@ -79,22 +92,25 @@ pub fn run(runner: &Runner, lander: Lander, plan: &Plan, summary: &mut Summary) 
                 runner,
                 lander,
                 plan,
+                relay,
                 summary,
                 inbox: &inbox,
                 sender,
                 free: workers,
                 waiting: VecDeque::new(),
                 live: HashMap::new(),
-                tried: HashSet::new(),
+                tried: relay.skipped.take(),
                 streak: Streak::default(),
                 is_closing: false,
                 counted: None,
                 started: 0,
                 liaison: Liaison::new(runner, lander, plan),
-                watch: plan.watch.as_ref().map(|_| Watch::default()),
+                watch: has_watch.then(|| relay.watch.take()),
                 idled: None,
             };
             dispatcher.serve(scope, &messages);
+            relay.skipped.replace(dispatcher.tried);
+            relay.watch.replace(dispatcher.watch.unwrap_or_default());
         });
     });
 }
@@ -126,6 +142,7 @@ struct Dispatcher<'a, 's> {
     runner: &'a Runner<'a>,
     lander: Lander<'a>,
     plan: &'a Plan,
+    relay: &'a Relay<'a>,
     summary: &'s mut Summary,
     inbox: &'s Inbox,
     sender: Sender<Message>,
@@ -170,7 +187,7 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
 
     /// With nothing to do, whether to wait for more. Notes are delivered meanwhile.
     fn keeps_watch(&mut self) -> bool {
-        if self.watch.is_none() || self.is_closing {
+        if self.plan.watch.is_none() || self.is_closing {
             return false;
         }
         let (Self { runner, lander, .. }, tracker) = (&*self, &self.runner.workshop.config.tracker);
@@ -212,7 +229,13 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
         }
         self.liaison.report(self.streak.unsettled())?;
         if plan.watch.as_ref().is_some_and(CancellationToken::is_cancelled) {
-            self.close("the config has changed");
+            self.close("the watch was ended");
+        }
+        if !self.is_closing
+            && let Some(reason) = self.relay.pause.and_then(|ask| ask())
+        {
+            self.relay.is_paused.set(true);
+            self.close(reason);
         }
         let most = plan.workers.unwrap_or(1).saturating_mul(RUNS_PER_WORKER);
         while self.free > 0 && !self.is_closing && self.live.len() < most {
@@ -279,7 +302,10 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             self.close("a task did not land");
         }
         self.liaison.hurry();
-        self.watch.iter_mut().for_each(|it| it.end(&report.task));
+        // Only a loop that watches comes back to a task.
+        if self.plan.watch.is_some() {
+            self.watch.iter_mut().for_each(|it| it.end(&report.task));
+        }
         self.idled = None;
         self.streak.add(&report);
         let published = publish::after(self.runner, self.lander, &report, &self.streak);

@@ -7,15 +7,18 @@ pub mod hooks;
 mod liaison;
 pub mod pick;
 mod publish;
+mod relay;
 mod streak;
 mod watch;
 
 use tokio_util::sync::CancellationToken;
 
 pub use self::base::{check_base, red_base};
+pub(crate) use self::dispatch::run_leg;
 pub use self::dispatch::{next_pick, run};
 pub use self::follow_ups::file_and_deliver;
 use self::pick::Filter;
+pub(crate) use self::relay::Relay;
 use crate::model::{Error, Status, TaskId, Usage};
 use crate::run::Report;
 
@@ -33,7 +36,7 @@ pub struct Plan {
     pub keeps_going: bool,
     pub max_tasks: Option<usize>,
     pub allows_red_base: bool,
-    /// With this it waits for more work, until this is cancelled for a new config.
+    /// With this it waits for more work, until this is cancelled.
     pub watch: Option<CancellationToken>,
 }
 

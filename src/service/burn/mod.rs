@@ -20,14 +20,14 @@ pub use self::doctor::{Check, Health, doctor};
 use self::equipment::Equipment;
 pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
-pub use self::watch::watch;
+pub use self::watch::{Interludes, supervise, watch};
 use super::project::in_progress;
 use super::{Project, prune, report};
 use crate::agent::Person;
 use crate::budget::{Budget, Start};
 use crate::burndown::hooks::Hooks;
 use crate::burndown::pick::{self, Pick};
-use crate::burndown::{self, Plan, Summary};
+use crate::burndown::{self, Plan, Relay, Summary};
 use crate::config::Config;
 use crate::gate::Gate;
 use crate::landing::{Lander, Recovered, Target};
@@ -139,16 +139,31 @@ pub fn answer(
 
 /// An error means that no task was claimed. Later ones are in the summary.
 pub fn burn(project: &Project, request: Request, context: &Context) -> Result<Summary> {
+    let since = Timestamp::now();
+    let summary = burn_leg(project, request, context, &Relay::default());
+    summary.inspect_err(|error| report::keep_refusal(project, since, error))
+}
+
+/// One hold on the repository.
+fn burn_leg(
+    project: &Project,
+    request: Request,
+    context: &Context,
+    relay: &Relay,
+) -> Result<Summary> {
     // An error may quote git, an engine or a file's name, and any of them a secret.
     let secrets = crate::gateway::secrets(project.config());
     let redact = |error: Error| Error { message: secrets.redact(&error.message).into(), ..error };
-    let since = Timestamp::now();
-    let summary = check_and_burn(project, request, context).map_err(redact);
-    let summary = summary.inspect_err(|error| report::keep_refusal(project, since, error))?;
+    let summary = check_and_burn(project, request, context, relay).map_err(redact)?;
     Ok(Summary { error: summary.error.map(redact), ..summary })
 }
 
-fn check_and_burn(project: &Project, mut request: Request, context: &Context) -> Result<Summary> {
+fn check_and_burn(
+    project: &Project,
+    mut request: Request,
+    context: &Context,
+    relay: &Relay,
+) -> Result<Summary> {
     let (repo, _runtime) = (project.repo()?, context.runtime.enter());
     repo.check_usable()?;
     repo.head()?;
@@ -197,7 +212,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
     lander.catch_up(&events)?;
     lander.review_pulls(&events)?;
 
-    let tried = summary.reports.iter().map(|it| it.task.clone()).collect();
+    let tried = relay.tried(&summary);
     let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some()
         || request.plan.watch.is_some();
     let context = Context { events, ..context.clone() };
@@ -206,7 +221,7 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         let loop_id = store.begin_loop()?;
         let (budget, context) = &context.on_budget(config, &request.start, &store, loop_id);
         let (request, playbook, hooks) = (&request, &playbook, &*hooks);
-        let session = Session { project, request, playbook, hooks, lander, loop_id, budget };
+        let session = Session { project, request, playbook, hooks, lander, loop_id, budget, relay };
         let worked = Equipment::connect(repo, config, project.cache()?, context).and_then(
             |mut equipment| {
                 if has_work {
@@ -225,8 +240,13 @@ fn check_and_burn(project: &Project, mut request: Request, context: &Context) ->
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
     }
-    summary.error = summary.error.or(lander.check_reported().err());
-    conclude(&mut summary, &target, &request.plan, &context.events);
+    relay.end_leg(&request.plan, &summary);
+    // The next leg sends what the tracker has not taken.
+    if !relay.goes_on() {
+        summary.error = summary.error.or(lander.check_reported().err());
+    }
+    let tried = relay.tried(&summary);
+    conclude(&mut summary, &target, (&request.plan, &tried), &context.events);
     let kept = report::keep_account(&store, &target, &summary, (since, &hooks.secrets));
     kept.unwrap_or_else(|error| context.events.warn(format!("this loop has no report: {error}")));
     Ok(summary)
@@ -241,11 +261,12 @@ struct Session<'a> {
     lander: Lander<'a>,
     loop_id: LoopId,
     budget: &'a Budget,
+    relay: &'a Relay<'a>,
 }
 
 impl Session<'_> {
     fn work(&self, equipment: &Equipment, context: &Context, summary: &mut Summary) -> Result<()> {
-        let Self { project, request, playbook, hooks, lander, loop_id, budget } = *self;
+        let Self { project, request, playbook, hooks, lander, loop_id, budget, relay } = *self;
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
         target.repo.check_signing(target.tip()?)?;
         target.upstream.iter().try_for_each(|it| it.remote.check_push(target.tip()?))?;
@@ -276,7 +297,7 @@ impl Session<'_> {
             workflow: playbook.program.root.name.clone(),
             workers: plan.workers.unwrap_or(1),
         });
-        burndown::run(&runner, lander, plan, summary);
+        burndown::run_leg(&runner, lander, plan, summary, relay);
         summary.denied_hosts = equipment.denied_hosts();
         Ok(())
     }
@@ -310,10 +331,14 @@ fn report_recovered(recovered: Recovered, store: &Store, events: &Events) -> Res
 }
 
 /// Adds what is left of the backlog, and says that the loop is over.
-fn conclude(summary: &mut Summary, target: &Target, plan: &Plan, events: &Events) {
+fn conclude(
+    summary: &mut Summary,
+    target: &Target,
+    (plan, tried): (&Plan, &HashSet<TaskId>),
+    events: &Events,
+) {
     if let (None, Ok(backlog)) = (&plan.only, target.backlog()) {
-        let tried: HashSet<_> = summary.reports.iter().map(|it| it.task.clone()).collect();
-        summary.ready = pick::count(&backlog, &plan.filter, &tried).0;
+        summary.ready = pick::count(&backlog, &plan.filter, tried).0;
         summary.passed_over = pick::passed_over(&backlog, &plan.filter);
         summary.passed_over.retain(|(id, _)| !tried.contains(id));
     }

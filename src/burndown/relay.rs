@@ -1,0 +1,53 @@
+//! A loop that lets go of the repository and takes it again is a series of legs. This is what one
+//! leg hands to the next.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+
+use super::watch::Watch;
+use super::{Plan, Summary};
+use crate::model::TaskId;
+
+/// Gives the reason, if the leg should start no more tasks.
+type Pause<'a> = &'a dyn Fn() -> Option<&'static str>;
+
+/// The default is for a loop of one leg.
+#[derive(Default)]
+pub(crate) struct Relay<'a> {
+    pub(super) pause: Option<Pause<'a>>,
+    /// The last leg ended for `pause`, and not for a reason of its own.
+    pub(super) is_paused: Cell<bool>,
+    /// The tasks that are not to be picked.
+    pub(super) skipped: RefCell<HashSet<TaskId>>,
+    pub(super) watch: RefCell<Watch>,
+    reported: RefCell<HashSet<TaskId>>,
+    goes_on: Cell<bool>,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(pause: Pause<'a>) -> Self {
+        Self { pause: Some(pause), ..Self::default() }
+    }
+
+    /// The tasks that have had a run, in the leg of `summary` or an earlier one.
+    pub fn tried(&self, summary: &Summary) -> HashSet<TaskId> {
+        let mut reported = self.reported.borrow_mut();
+        reported.extend(summary.reports.iter().map(|it| it.task.clone()));
+        reported.clone()
+    }
+
+    /// Settles whether another leg follows the one of `summary`.
+    pub fn end_leg(&self, plan: &Plan, summary: &Summary) {
+        let most = plan.max_tasks.into_iter().chain(plan.only.iter().map(|_| 1)).min();
+        self.goes_on.set(
+            self.is_paused.take()
+                && summary.error.is_none()
+                && (plan.keeps_going || summary.is_all_done())
+                && most.is_none_or(|most| summary.reports.len() < most),
+        );
+    }
+
+    pub fn goes_on(&self) -> bool {
+        self.goes_on.get()
+    }
+}
