@@ -43,6 +43,8 @@ mod sandbox_rig;
 mod saved_files;
 mod signals;
 mod skills;
+mod steering;
+mod supervision;
 mod tracker;
 mod tracker_conformance;
 mod tracker_http;
