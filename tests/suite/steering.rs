@@ -8,7 +8,9 @@ use cloche::service::steer::{Guidance, steer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::model::{Answer, Model};
+use crate::agent_acp::PRELUDE;
+use crate::harness::model::{Answer, Fault, Model};
+use crate::harness::parts;
 use crate::harness::world::{World, until};
 use crate::need;
 use crate::sandbox_rig::assert_has;
@@ -278,4 +280,79 @@ fn claude_code_is_cut_and_gets_the_guidance() {
     world.cloche("steer a 'Use tabs' --now").exits(0);
     assert_eq!(running.wait().exits(0).steps(), "do:steered do:success check:pass");
     assert_eq!(world.code_changed_since(&base), "tabs");
+}
+
+#[test]
+fn a_wait_for_the_provider_is_cut_and_its_pause_still_holds() {
+    let model = Model::start(|_| Answer::Fault(Fault::BriefUsageLimit(3600)));
+    let world = need!(crate::budgets::claude(&model)).tasks(&["a"]);
+    let world = world.config(json!({ "budgets": { "max_wait": "2h" } }));
+    let running = world.spawn("loop --json");
+    running.await_output("all workers pause until");
+    let asked = model.requests().len();
+    world.cloche("steer a 'Use tabs' --now").exits(0);
+    running.await_output("paused until");
+    running.signal(Signal::INT);
+    assert_eq!(running.wait().exits(130).steps(), "do:steered do:interrupted");
+    assert_eq!(model.requests().len(), asked);
+    assert_has(&world.run_file("a", "02-do.prompt.md"), "Use tabs");
+}
+
+#[test]
+fn an_agent_that_ignores_term_is_cut_in_docker() {
+    let script = "if grep -q 'Use tabs' -; then touch tabs
+        else trap '' TERM; touch spaces; echo asleep; sleep 600; fi";
+    let world = one_iteration(World::new().agent(script).docker(&need!(parts::tiny_image())));
+    let (base, running) = (world.head(), world.spawn("loop --json"));
+    until("the agent", || world.cloche("logs a").stdout.contains("asleep"));
+    world.cloche("steer a 'Use tabs' --now").exits(0);
+    assert_eq!(running.wait().exits(0).steps(), "do:steered do:success check:pass");
+    assert_eq!(world.code_changed_since(&base), "tabs");
+}
+
+/// An ACP agent that can resume. It mends its change once it is told to, and until then does `work`.
+fn talker(work: &str) -> World {
+    let script = format!(
+        r#"{PRELUDE}
+        greet "$LOADS"; open; next
+        case $line in *'Use tabs'*) rm -f broken; touch tabs ;; *) touch broken; {work} ;; esac
+        finish Worked"#
+    );
+    let agents = json!({ "main": { "type": "generic_acp" } });
+    one_iteration(World::new().file("agent.sh", &script).config(json!({ "agents": agents })))
+}
+
+#[test]
+fn an_acp_agent_is_cut() {
+    let world = talker(r#": >"$PROBE/working"; hear; reply '{"stopReason":"cancelled"}'; exit"#);
+    let running = world.spawn("loop --json");
+    world.await_mark("working");
+    world.cloche("steer a 'Use tabs' --now").exits(0);
+    assert_eq!(running.wait().exits(0).steps(), "do:steered do:success check:pass");
+}
+
+#[test]
+fn a_stop_check_takes_guidance_back_to_the_conversation() {
+    let mut gate = slow_gate("[ -e broken ]");
+    gate["gate"].as_array_mut().unwrap().push(json!("! test -e broken"));
+    let world = talker(":").config(gate);
+    let running = world.spawn("loop --json");
+    world.await_mark("gating");
+    world.cloche("steer a 'Use tabs' --now").exits(0);
+    world.mark("gated");
+    let ran = running.wait().exits(0).says("back to the agent (1 of 2)");
+    assert_eq!(ran.steps(), "do:success check:pass");
+}
+
+#[test]
+fn guidance_waits_with_a_run_that_asks_a_question() {
+    let script = AGENT.replace("await go", r#"await go; say '{"question": "Which?"}'"#);
+    let world = one_iteration(World::new().agent(&script));
+    let running = world.spawn("loop");
+    world.await_mark("working");
+    world.cloche("steer a 'Use tabs'").exits(0);
+    world.mark("go");
+    running.wait().exits(1).says("the guidance is kept");
+    world.cloche("task answer a Either").exits(0);
+    world.cloche("loop").exits(0).says("going on from its checkpoint");
 }
