@@ -257,7 +257,8 @@ impl<'a: 's, 's> Dispatcher<'a, 's> {
             let Some(task) = self.liaison.claim(task)? else { continue };
             self.watch.iter_mut().for_each(|it| it.start(&task));
             self.started += usize::from(self.tried.insert(task.id.clone()));
-            let run = runner.start(lander.target, task, reason)?;
+            let promised = self.relay.promised.borrow().clone();
+            let run = runner.start_as(promised.as_ref(), lander.target, task, reason)?;
             self.live.insert(run.id().clone(), run.stopper());
             self.free -= 1;
             let messages = self.sender.clone();

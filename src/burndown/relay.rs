@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use super::watch::Watch;
 use super::{Plan, Summary};
-use crate::model::TaskId;
+use crate::model::{RunId, TaskId};
 
 /// Gives the reason, if the leg should start no more tasks.
 type Pause<'a> = &'a dyn Fn() -> Option<&'static str>;
@@ -20,6 +20,8 @@ pub(crate) struct Relay<'a> {
     /// The tasks that are not to be picked.
     pub(super) skipped: RefCell<HashSet<TaskId>>,
     pub(super) watch: RefCell<Watch>,
+    /// The id of the first run that begins afresh, unless a run has it already.
+    pub promised: RefCell<Option<RunId>>,
     reported: RefCell<HashSet<TaskId>>,
     goes_on: Cell<bool>,
 }

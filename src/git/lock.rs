@@ -9,7 +9,7 @@ use super::Repo;
 use super::files::{self, At};
 use crate::model::{Error, Result};
 
-/// Proof that no other cloche is working in the repository. The system releases it when we die.
+/// Proof that no other loop is working in the repository. The system releases it when we die.
 pub struct RepoLock(File);
 
 impl Repo {

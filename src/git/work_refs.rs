@@ -1,5 +1,7 @@
 //! The refs that keep work which has not landed.
 
+use std::path::Path;
+
 use git2::{ErrorCode, ObjectType, Oid};
 
 use super::{Repo, RepoLock, files};
@@ -70,19 +72,40 @@ impl Repo {
     /// Puts the checkpoints of a run with no task, which end in `last`, on a branch, and names it.
     pub fn keep_run(&self, run: &RunId, base: Oid, mut last: Oid, tree: Oid) -> Result<String> {
         if self.tree_of(last)? != tree {
-            last = self.draft_commit(tree, last, &format!("Unfinished step of run {run}\n"))?;
+            last = self.draft_for(run, "Unfinished step", tree, last)?;
         }
         self.sync_commit(last, base)?;
-        let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/run")?).is_some();
-        let branch = format!("{}/{run}", if taken { "cloche-run" } else { "cloche/run" });
+        let mut branch = self.run_branch(run)?;
+        // A run that was cut short has been here before, and a person may have taken that up.
+        while !self.may_replace(&branch)? {
+            branch.push_str("-later");
+        }
         self.git()?.reference(&format!("refs/heads/{branch}"), last, true, "cloche: keep work")?;
         Ok(branch)
     }
 
+    fn run_branch(&self, run: &RunId) -> Result<String> {
+        let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/run")?).is_some();
+        Ok(format!("{}/{run}", if taken { "cloche-run" } else { "cloche/run" }))
+    }
+
+    /// Commits a run's files as they are at some point, which is `what`.
+    pub(crate) fn draft_for(&self, run: &RunId, what: &str, tree: Oid, parent: Oid) -> Result<Oid> {
+        self.draft_commit(tree, parent, &format!("{what} of run {run}\n\n{KEPT}{run} {tree}\n"))
+    }
+
+    /// Removes the branch of a run with no task, which has gone on to end with no change.
+    pub(crate) fn drop_kept_run(&self, run: &RunId) -> Result<()> {
+        self.drop_if_ours(&self.run_branch(run)?)
+    }
+
     /// Removes the branch of a task that has now landed.
     pub fn drop_kept(&self, task: &TaskId) -> Result<()> {
-        let branch = self.task_branch(task)?;
-        if self.find_tip(&branch)?.is_some() && self.may_replace(&branch)? {
+        self.drop_if_ours(&self.task_branch(task)?)
+    }
+
+    fn drop_if_ours(&self, branch: &str) -> Result<()> {
+        if self.find_tip(branch)?.is_some() && self.may_replace(branch)? {
             self.delete_ref(&format!("refs/heads/{branch}"))?;
         }
         Ok(())
@@ -105,6 +128,18 @@ impl Repo {
         }
     }
 
+    /// Removes the locks that a dead run with no task left on its own refs.
+    pub(crate) fn clear_ref_locks_of(&self, run: &RunId) -> Result<()> {
+        let refs = [run_ref(run), format!("refs/heads/{}", self.run_branch(run)?)];
+        let mut locks = refs.iter().map(|it| self.common_dir().join(format!("{it}.lock")));
+        locks.try_for_each(|path| if run.is_plain() { files::remove(&path) } else { Ok(()) })
+    }
+
+    fn is_of_live_lane(&self, lock: &Path) -> bool {
+        let name = lock.file_stem().unwrap_or_default().to_string_lossy();
+        self.is_in_lane(&name.trim_end_matches("-later").into())
+    }
+
     /// libgit2 made these locks, so they bear no mark, but only cloche writes such refs.
     pub(super) fn clear_work_ref_locks(&self, _: &RepoLock) -> Result<()> {
         for folder in [
@@ -117,7 +152,9 @@ impl Repo {
                 std::fs::read_dir(self.common_dir().join(folder)).into_iter().flatten().flatten();
             let mut locks = entries
                 .map(|it| it.path())
-                .filter(|path| path.extension().is_some_and(|it| it == "lock"));
+                .filter(|path| path.extension().is_some_and(|it| it == "lock"))
+                // A lock that a lane held when it was listed is gone once that run has ended.
+                .filter(|path| !self.is_of_live_lane(path));
             locks.try_for_each(|path| files::remove(&path))?;
         }
         Ok(())

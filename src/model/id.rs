@@ -47,6 +47,14 @@ text_id! {
     RunId
 }
 
+impl RunId {
+    /// Whether it is fit to name a folder and a ref, as those that cloche makes are.
+    pub(crate) fn is_plain(&self) -> bool {
+        (1..=100).contains(&self.0.len())
+            && self.0.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
+    }
+}
+
 impl TaskId {
     /// A form that is safe in a branch name or a commit trailer. Usual ids are unchanged, and
     /// different ids stay different.

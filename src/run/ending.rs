@@ -15,6 +15,7 @@ use crate::model::{
 use crate::store::{Pause, Store};
 use crate::tracker::{Change, Edit};
 
+pub(super) const STOPPED: &str = "stopped by `cloche stop`";
 const LONGEST_EVIDENCE: usize = 1500;
 const LONGEST_QUESTION: usize = 4000;
 
@@ -69,6 +70,8 @@ struct Record {
     pause: Option<Pause>,
     /// With this the task gets a note, which parks it or not.
     parks: Option<bool>,
+    /// A signal ended it. A run with no task goes on after nothing else but a crash.
+    is_by_signal: bool,
 }
 
 impl Record {
@@ -84,6 +87,7 @@ impl Record {
             unheard: None,
             pause: None,
             parks: Some(true),
+            is_by_signal: false,
         }
     }
 
@@ -96,7 +100,7 @@ impl Record {
     fn stopped_by_request(task: &TaskId) -> Self {
         let id = shell_word(task);
         let hint = format!("`cloche task run {id}` goes on; `cloche task retry {id}` starts over");
-        Self { parks: Some(true), ..Self::paused("stopped by `cloche stop`".to_owned(), &hint) }
+        Self { parks: Some(true), ..Self::paused(STOPPED.to_owned(), &hint) }
     }
 
     fn note(&self, (run, task): (&RunId, &TaskId), outcome: &Outcome, park: bool) -> Edit {
@@ -310,7 +314,9 @@ impl Run<'_> {
         let note = task
             .and(record.parks)
             .map(|park| record.note((&self.id, &self.task.id), outcome, park));
-        let pause = task.and(record.pause);
+        let may_go_on =
+            self.has_task || record.is_by_signal && !store.is_asked_to_stop(&self.id)?;
+        let pause = record.pause.filter(|_| may_go_on);
         store.finish_run(&self.id, record.state, outcome, pause, note.as_ref())?;
         // The branch of a run that was cut has more than its checkpoint, which needs the pin.
         if pause.is_none() {
@@ -341,7 +347,8 @@ fn cut(error: Error, fault: &mut Option<Error>) -> Record {
 }
 
 fn interrupted() -> Record {
-    Record::paused("interrupted".to_owned(), "run the same command again, and it goes on from here")
+    let hint = "run the same command again, and it goes on from here";
+    Record { is_by_signal: true, ..Record::paused("interrupted".to_owned(), hint) }
 }
 
 /// Puts the change so far on the task's branch, or else on one of the run's own.
@@ -352,6 +359,9 @@ pub(super) fn keep(
     [base, commit, tree]: [Oid; 3],
 ) -> Result<Option<String>> {
     if tree == repo.tree_of(base)? {
+        if task.is_none() {
+            repo.drop_kept_run(run)?;
+        }
         return Ok(None);
     }
     let Some(task) = task else { return repo.keep_run(run, base, commit, tree).map(Some) };

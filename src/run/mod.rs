@@ -18,6 +18,7 @@ mod result;
 mod resume;
 mod session;
 mod step;
+mod taskless;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,10 +33,10 @@ use self::ending::{Ending, Halt};
 use self::flow::{Flow, Position};
 use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
-pub use self::resume::{
-    deliver_notes, recover, session_of, set_aside_taskless, soften_notes, target_of,
-};
+pub use self::resume::{deliver_notes, recover, session_of, soften_notes, target_of};
 pub use self::session::Cause;
+pub use self::taskless::set_aside_taskless;
+pub(crate) use self::taskless::{ending_of, set_aside_if_unended};
 use crate::agent::skills::Skills;
 use crate::budget::{Allowance, Budget};
 use crate::gate::{Gate, Trial};
@@ -253,8 +254,8 @@ impl Run<'_> {
     /// Commits the checkpoint's tree, under a ref that keeps it from `git gc`.
     fn pin(&mut self) -> Result<()> {
         let (repo, checkpoint) = (&self.runner.workshop.repo, &mut self.checkpoint);
-        let message = format!("Checkpoint of run {}\n", self.id);
-        checkpoint.commit = repo.draft_commit(checkpoint.tree, checkpoint.commit, &message)?;
+        checkpoint.commit =
+            repo.draft_for(&self.id, "Checkpoint", checkpoint.tree, checkpoint.commit)?;
         repo.pin(&self.id, checkpoint.commit)
     }
 }

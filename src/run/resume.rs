@@ -13,7 +13,18 @@ use crate::tracker::{Change, Edit, Scope};
 
 impl Runner<'_> {
     /// Claims a task. `reason` says why it was picked.
-    pub fn start(&self, target: &Target, task: Task, mut reason: String) -> Result<Run<'_>> {
+    pub fn start(&self, target: &Target, task: Task, reason: String) -> Result<Run<'_>> {
+        self.start_as(None, target, task, reason)
+    }
+
+    /// The same, where a run that begins afresh takes the `promised` id if that is free.
+    pub(crate) fn start_as(
+        &self,
+        promised: Option<&RunId>,
+        target: &Target,
+        task: Task,
+        mut reason: String,
+    ) -> Result<Run<'_>> {
         let (id, checkpoint) = match self.resumable(target, &task)? {
             Some((id, checkpoint)) => {
                 self.store.resume_run(self.loop_id, &id, &checkpoint.progress()?)?;
@@ -21,7 +32,7 @@ impl Runner<'_> {
                 (id, checkpoint)
             }
             // The caller read the backlog first, so this tip has every blocker that it saw closed.
-            None => self.begin(&task, Some(&target.branch), target.tip()?)?,
+            None => self.begin(&task, Some(&target.branch), target.tip()?, promised)?,
         };
         let run = self.assemble(id, task, true, checkpoint)?;
         run.events.emit(Event::TaskStarted { title: run.task.title.clone(), reason });
@@ -31,15 +42,7 @@ impl Runner<'_> {
         Ok(run)
     }
 
-    /// Starts a run that has a prompt in place of a task.
-    pub fn start_alone(&self, base: Oid, prompt: &str) -> Result<Run<'_>> {
-        let title = text::one_line(prompt.lines().next().unwrap_or(&self.program.root.name), 80);
-        let task = Task { title, description: prompt.to_owned(), ..Task::default() };
-        let (id, checkpoint) = self.begin(&task, None, base)?;
-        self.assemble(id, task, false, checkpoint)
-    }
-
-    fn assemble(
+    pub(super) fn assemble(
         &self,
         id: RunId,
         task: Task,
@@ -66,9 +69,30 @@ impl Runner<'_> {
     }
 
     /// A run with no `target` has no task either.
-    fn begin(&self, task: &Task, target: Option<&str>, base: Oid) -> Result<(RunId, Checkpoint)> {
-        let (store, workflow) = (self.store, &self.program.root);
-        let checkpoint = Checkpoint {
+    pub(super) fn begin(
+        &self,
+        task: &Task,
+        target: Option<&str>,
+        base: Oid,
+        promised: Option<&RunId>,
+    ) -> Result<(RunId, Checkpoint)> {
+        let checkpoint = self.first_checkpoint(task, target, base)?;
+        let (title, workflow) =
+            (&self.workshop.secrets.redact(&task.title), &self.program.root.name);
+        let run = NewRun { task: target.map(|_| &task.id), title, workflow };
+        let id = self.store.begin_run_as(promised, self.loop_id, &run)?;
+        self.store.save_progress(&id, &checkpoint.progress()?)?;
+        Ok((id, checkpoint))
+    }
+
+    pub(super) fn first_checkpoint(
+        &self,
+        task: &Task,
+        target: Option<&str>,
+        base: Oid,
+    ) -> Result<Checkpoint> {
+        let workflow = &self.program.root;
+        Ok(Checkpoint {
             target: target.unwrap_or_default().to_owned(),
             fingerprint: task.fingerprint(),
             digest: workflow.digest.clone(),
@@ -85,12 +109,7 @@ impl Runner<'_> {
             is_approved: false,
             is_answered: false,
             heeded: Default::default(),
-        };
-        let title = &self.workshop.secrets.redact(&task.title);
-        let run = NewRun { task: target.map(|_| &task.id), title, workflow: &workflow.name };
-        let id = store.begin_run(self.loop_id, &run)?;
-        store.save_progress(&id, &checkpoint.progress()?)?;
-        Ok((id, checkpoint))
+        })
     }
 
     /// The task's last run, if it was only paused and its work is still to the point.
@@ -137,7 +156,11 @@ impl Runner<'_> {
 }
 
 /// A run's checkpoint, or why it is of no use.
-fn load(store: &Store, repo: &Repo, run: &RunId) -> Result<Option<Result<Checkpoint, String>>> {
+pub(super) fn load(
+    store: &Store,
+    repo: &Repo,
+    run: &RunId,
+) -> Result<Option<Result<Checkpoint, String>>> {
     Ok(store.checkpoint::<Checkpoint>(run)?.map(|stored| {
         let checkpoint = stored.map_err(|cause| format!("its checkpoint is damaged ({cause})"))?;
         // A power cut can lose objects that were not yet synced.
@@ -167,7 +190,8 @@ pub fn session_of(store: &Store, run: &RunId) -> Result<serde_json::Value> {
 pub fn recover(lander: Lander, events: &Events) -> Result<Vec<Recovered>> {
     let (store, repo) = (lander.store, &lander.target.repo);
     let mut landed: Vec<_> = lander.recover()?.into_iter().collect();
-    for run in store.running()? {
+    super::set_aside_taskless(store, repo, events)?;
+    for run in store.running()?.into_iter().filter(|it| it.task_id.is_some()) {
         let checkpoint = load(store, repo, &run.id)?;
         if let (Some(task), Some(Ok(checkpoint))) = (&run.task_id, &checkpoint)
             && let Some(outcome) = lander.reconcile(&run.id, task, checkpoint.base)?
@@ -178,8 +202,10 @@ pub fn recover(lander: Lander, events: &Events) -> Result<Vec<Recovered>> {
         set_aside(store, repo, run, checkpoint, events)?;
     }
     // An approved task is still parked, so no loop would come back to it otherwise.
-    for RunRecord { id, .. } in store.paused(Pause::Interrupted)? {
-        if matches!(store.checkpoint::<Checkpoint>(&id)?, Some(Ok(it)) if it.is_answered) {
+    for RunRecord { id, task_id, .. } in store.paused(Pause::Interrupted)? {
+        if task_id.is_some()
+            && matches!(store.checkpoint::<Checkpoint>(&id)?, Some(Ok(it)) if it.is_answered)
+        {
             store.renew_approval(&id)?;
         }
     }
@@ -210,16 +236,7 @@ pub fn soften_notes(lander: Lander) -> Result<()> {
     Ok(())
 }
 
-/// Like [`recover`], for a process that has no backlog, and so leaves tasks' runs to the next loop.
-pub fn set_aside_taskless(store: &Store, repo: &Repo, events: &Events) -> Result<()> {
-    for run in store.running()?.into_iter().filter(|it| it.task_id.is_none()) {
-        let checkpoint = load(store, repo, &run.id)?;
-        set_aside(store, repo, run, checkpoint, events)?;
-    }
-    Ok(())
-}
-
-fn set_aside(
+pub(super) fn set_aside(
     store: &Store,
     repo: &Repo,
     RunRecord { id, task_id, damage, base, tree, .. }: RunRecord,
@@ -230,12 +247,12 @@ fn set_aside(
     let (status, reason) = (Status::Stopped, "its process died".to_owned());
     let mut outcome = Outcome::new(status, reason);
     let mut pause = None;
-    let task = task_id.as_ref();
+    let (task, was_stopped) = (task_id.as_ref(), store.is_asked_to_stop(&id)?);
     match damage.map(Err).or(checkpoint) {
         Some(Ok(Checkpoint { base, commit, tree, .. })) => {
             outcome.branch = ending::keep(repo, &id, task, [base, commit, tree])?;
             if let Some(task) = task
-                && store.asked_to_stop()?.iter().any(|it| it.id == id)
+                && was_stopped
             {
                 return ending::stop_the_dead(store, (&id, task), outcome);
             }
@@ -252,6 +269,12 @@ fn set_aside(
             }
         }
         None => {}
+    }
+    if task.is_none() && was_stopped {
+        outcome.reason = ending::STOPPED.to_owned();
+    } else if task.is_none() {
+        // Even with no checkpoint, it can start over under its id.
+        pause = Some(Pause::Interrupted);
     }
     if pause.is_none() {
         repo.unpin(&id)?;

@@ -39,6 +39,9 @@ use crate::model::{Error, Events, Result};
 /// Who commands are when cloche runs as root: ids that no person's account has.
 const STAND_IN_FOR_ROOT: (u32, u32) = (65532, 65532);
 
+/// Stands between a repository's id and a lane's number, in an owner.
+const LANE: &str = "-lane";
+
 /// A way of running commands: Docker, bubblewrap or `local`.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
@@ -60,7 +63,7 @@ pub trait Sandbox: Send + Sync {
     async fn start(&self, spec: &Spec) -> Result<Session>;
 
     /// Ends what earlier processes left running for this repository, and says how many there were.
-    /// The caller holds the repository's lock.
+    /// The caller holds the repository's lock, or the site's lane.
     async fn sweep(&self) -> Result<usize>;
 
     /// Waits until every dropped session is gone.
@@ -77,6 +80,23 @@ pub struct Site {
     pub cache_dir: PathBuf,
     /// A short, stable id of this repository, fit for a label and an image's tag.
     pub owner: String,
+}
+
+impl Site {
+    /// The same repository, for one whose sandboxes no one else's sweep may end.
+    pub(crate) fn in_lane(self, lane: usize) -> Self {
+        Self { owner: format!("{}{LANE}{lane}", self.owner), ..self }
+    }
+
+    /// The part of `owner` that all lanes share, for what they make only once.
+    pub(crate) fn repository(&self) -> &str {
+        self.owner.split(LANE).next().unwrap_or_default()
+    }
+}
+
+/// Ends all of this owner's processes on the host, and counts them.
+pub(crate) async fn sweep_processes(site: &Site) -> Result<usize> {
+    orphans::Marks::new(&site.owner).sweep().await
 }
 
 /// What a sandbox is made from.

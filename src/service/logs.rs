@@ -36,7 +36,7 @@ pub fn read(
     let (mut cursor, mut number, mut source) = (0, 0, None::<(Record, String)>);
     loop {
         let is_running = store.run(&run.id)?.is_some_and(|it| it.state == RunState::Running);
-        let is_live = follow && is_running && runs::has_loop(project);
+        let is_live = follow && is_running && runs::is_live(project, &store, &run.id);
         if follow && !is_live && run.state == RunState::Running {
             // Its last events are stored just after its state is.
             std::thread::sleep(POLL);

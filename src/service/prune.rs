@@ -19,14 +19,20 @@ pub fn prune(project: &Project, dry_run: bool) -> Result<Vec<RunRecord>> {
 }
 
 pub(super) fn apply_retention(project: &Project, store: &Store) -> Result<Vec<RunRecord>> {
-    let expired = expired(project, store)?;
-    for run in &expired {
-        project.repo()?.unpin(&run.id)?;
+    let (repo, mut removed) = (project.repo()?, Vec::new());
+    for run in expired(project, store)? {
+        // Others prune too, and a run that was cut short may have been taken up meanwhile.
+        let _turn = repo.turnstile()?;
+        if repo.is_in_lane(&run.id) || store.run(&run.id)?.as_ref() != Some(&run) {
+            continue;
+        }
+        repo.unpin(&run.id)?;
         files::remove(&store.folder_of(&run.id))?;
         store.remove_run(&run.id)?;
+        removed.push(run);
     }
     store.forget_passes_before(cutoff(project))?;
-    Ok(expired)
+    Ok(removed)
 }
 
 fn cutoff(project: &Project) -> Timestamp {
@@ -44,8 +50,10 @@ fn expired(project: &Project, store: &Store) -> Result<Vec<RunRecord>> {
         let is_recent = place < project.config().retention.keep_last as usize
             || run.completed_at.or(run.started_at).is_some_and(|at| at > cutoff);
         // An id names a folder, so one that cloche did not make is left alone.
-        let is_ours = run.id.as_str().bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
-        let may_go_on = run.state == RunState::Running || run.pause.is_some();
+        let is_ours = run.id.is_plain();
+        // Nothing comes back by itself to a run with no task, so its pause would never end.
+        let may_go_on =
+            run.state == RunState::Running || run.pause.is_some() && run.task_id.is_some();
         // A damaged record can't say whether its work has landed.
         if is_recent || may_go_on || run.damage.is_some() || !is_ours {
             continue;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Project;
 use crate::burndown::pick;
-use crate::model::{Error, Result, RunState, TaskId, Usage, text};
+use crate::model::{Error, Result, RunId, RunState, TaskId, Usage, text};
 use crate::store::{Pause, RunRecord, StepRecord, Store};
 
 const LONGEST_DIFF: usize = 256 << 20;
@@ -40,35 +40,73 @@ pub struct Overview {
 /// Newest first.
 pub fn list(project: &Project, task: Option<&TaskId>) -> Result<Vec<RunRecord>> {
     let Some(store) = project.store()? else { return Ok(Vec::new()) };
-    let has_loop = has_loop(project);
-    let mut runs = task.map_or_else(|| store.runs(), |task| store.runs_of(task))?;
-    // A killed loop could not say so itself.
-    for run in runs.iter_mut().filter(|it| it.state == RunState::Running && !has_loop) {
-        (run.state, run.pause) = (RunState::Cancelled, Some(Pause::Interrupted));
+    let runs = task.map_or_else(|| store.runs(), |task| store.runs_of(task))?;
+    as_they_stand(project, &store, runs)
+}
+
+/// At most `limit` runs, newest first, of those that began before the run `before`. That one may
+/// have been pruned, up to a week ago.
+pub fn page(project: &Project, before: Option<&RunId>, limit: usize) -> Result<Vec<RunRecord>> {
+    if let Some(store) = project.store()?
+        && let Some(runs) = store.page(before, limit)?
+    {
+        return as_they_stand(project, &store, runs);
     }
-    Ok(runs)
+    before.map_or(Ok(Vec::new()), |run| Err(unknown(run.as_str(), 0)))
+}
+
+/// Whether the run is running, and the process that has it is alive.
+pub fn is_live(project: &Project, store: &Store, run: &RunId) -> bool {
+    let run = store.run(run).ok().flatten();
+    run.is_some_and(|run| run.state == RunState::Running && is_held(project, &run))
+}
+
+fn is_held(project: &Project, run: &RunRecord) -> bool {
+    match run.task_id {
+        Some(_) => has_loop(project),
+        None => project.repo().is_ok_and(|repo| repo.is_in_lane(&run.id)),
+    }
 }
 
 pub(super) fn has_loop(project: &Project) -> bool {
     project.repo().is_ok_and(|repo| repo.is_locked())
 }
 
-/// The run with this id or this start of one, or the last run of the task with this id.
-pub(super) fn find(project: &Project, name: &str) -> Result<(Store, RunRecord)> {
-    let (mut runs, shown) = (list(project, None)?, text::one_line(name, 80));
-    let is_named = |run: &RunRecord| {
-        run.id.as_str() == name || run.task_id.as_ref().is_some_and(|it| it.as_str() == name)
-    };
-    match runs.iter().position(is_named) {
-        Some(at) => runs = vec![runs.swap_remove(at)],
-        None => runs.retain(|run| !name.is_empty() && run.id.as_str().starts_with(name)),
+fn as_they_stand(project: &Project, store: &Store, runs: Vec<RunRecord>) -> Result<Vec<RunRecord>> {
+    runs.into_iter().map(|run| as_it_stands(project, store, run)).collect()
+}
+
+/// A killed process could not say so itself.
+fn as_it_stands(project: &Project, store: &Store, run: RunRecord) -> Result<RunRecord> {
+    if run.state != RunState::Running || is_held(project, &run) {
+        return Ok(run);
     }
-    let problem = match (project.store()?, runs.pop()) {
-        (Some(store), Some(run)) if runs.is_empty() => return Ok((store, run)),
-        (_, Some(_)) => format!("{} runs start with `{shown}`", runs.len() + 1),
-        _ => format!("there is no run `{shown}`"),
+    // It may have ended in good order since it was read.
+    let mut run = store.run(&run.id)?.unwrap_or(run);
+    if run.state == RunState::Running && !is_held(project, &run) {
+        (run.state, run.pause) = (RunState::Cancelled, Some(Pause::Interrupted));
+    }
+    Ok(run)
+}
+
+/// The run with this id or this start of one, or the last run of the task with this id.
+pub fn find(project: &Project, name: &str) -> Result<(Store, RunRecord)> {
+    let store = project.store()?.filter(|_| !name.is_empty()).ok_or_else(|| unknown(name, 0))?;
+    let run = match store.run_named(name)? {
+        Some(run) => run,
+        None => store.run_with_prefix(name)?.map_err(|count| unknown(name, count))?,
     };
-    Err(Error::usage(problem).hint("`cloche list` shows the runs; a task's id names its last one"))
+    let run = as_it_stands(project, &store, run)?;
+    Ok((store, run))
+}
+
+fn unknown(name: &str, matches: usize) -> Error {
+    let shown = text::one_line(name, 80);
+    let problem = match matches {
+        0 => format!("there is no run `{shown}`"),
+        _ => format!("{matches} runs start with `{shown}`"),
+    };
+    Error::usage(problem).hint("`cloche list` shows the runs; a task's id names its last one")
 }
 
 pub fn status(project: &Project, name: &str) -> Result<Details> {
@@ -85,20 +123,20 @@ fn details(store: &Store, run: RunRecord) -> Result<Details> {
 }
 
 pub fn overview(project: &Project) -> Result<Overview> {
-    let (all, backlog) = (list(project, None)?, project.tracker()?.backlog()?);
-    let mut shown: Vec<_> = all.iter().filter(|it| it.state == RunState::Running).collect();
-    if shown.is_empty() {
-        shown.extend(all.first());
-    }
-    let (mut runs, mut loop_usage) = (Vec::new(), Usage::default());
+    let backlog = project.tracker()?.backlog()?;
+    let (mut runs, mut held, mut loop_usage) = (Vec::new(), Vec::new(), Usage::default());
     if let Some(store) = project.store()? {
-        loop_usage = store.last_loop_usage()?;
-        runs = shown.iter().map(|it| details(&store, (*it).clone())).collect::<Result<_>>()?;
+        let mut shown = as_they_stand(project, &store, store.running()?)?;
+        shown.retain(|it| it.state == RunState::Running);
+        if shown.is_empty() {
+            shown = as_they_stand(project, &store, store.page(None, 1)?.unwrap_or_default())?;
+        }
+        runs = shown.into_iter().map(|it| details(&store, it)).collect::<Result<_>>()?;
+        (held, loop_usage) = (store.paused(Pause::Held)?, store.last_loop_usage()?);
     }
     let is_open = |id: &TaskId| backlog.get(id).is_some_and(|it| !it.is_closed());
-    let is_held =
-        |run: &&RunRecord| run.pause == Some(Pause::Held) && run.task_id.iter().all(is_open);
-    let live = shown.iter().filter(|it| it.state == RunState::Running);
+    held.retain(|run| run.task_id.iter().all(is_open));
+    let live = runs.iter().map(|it| &it.run).filter(|it| it.state == RunState::Running);
     let live: HashSet<_> = live.filter_map(|it| it.task_id.clone()).collect();
     let filter = pick::Filter { actors: project.actors(), ..pick::Filter::default() };
     let (ready, blocked) = pick::count(&backlog, &filter, &live);
@@ -107,7 +145,7 @@ pub fn overview(project: &Project) -> Result<Overview> {
         loop_running: has_loop(project),
         loop_usage,
         runs,
-        held: all.iter().filter(is_held).cloned().collect(),
+        held,
         parked: parked.map(|it| it.id.clone()).collect(),
         ready,
         blocked,
@@ -130,7 +168,7 @@ pub fn diff(project: &Project, name: &str) -> Result<(RunRecord, Vec<u8>)> {
     Ok((run, [redactor.push(&patch), redactor.finish()].concat()))
 }
 
-/// Asks the loop to stop a run, and gives the run once it has ended.
+/// Asks a run to stop, and gives the run once it has ended.
 pub fn stop(project: &Project, name: &str) -> Result<RunRecord> {
     let (store, run) = find(project, name)?;
     if run.state != RunState::Running || !store.request_stop(&run.id)? {
@@ -140,8 +178,7 @@ pub fn stop(project: &Project, name: &str) -> Result<RunRecord> {
     let deadline = Instant::now() + STOP_PATIENCE;
     while Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(50));
-        let is_live = store.run(&run.id)?.is_some_and(|it| it.state == RunState::Running);
-        if !is_live || !has_loop(project) {
+        if !is_live(project, &store, &run.id) {
             return Ok(find(project, run.id.as_str())?.1);
         }
     }

@@ -24,7 +24,8 @@ impl Store {
     /// Puts `account` on the loop that began at `since` or later. False if none did.
     pub fn add_account(&self, since: Timestamp, account: &impl Serialize) -> Result<bool> {
         let sql = "UPDATE loops SET account = ?, accounted_at = ?
-                   WHERE id = (SELECT max(id) FROM loops) AND started_at >= ? AND account IS NULL";
+                   WHERE id = (SELECT max(id) FROM loops WHERE lane IS NULL)
+                   AND started_at >= ? AND account IS NULL";
         Ok(self.execute(sql, (to_json(account)?, now(), since.as_millisecond()))? == 1)
     }
 
@@ -40,8 +41,9 @@ impl Store {
         &self,
         number: Option<i64>,
     ) -> Result<Option<(LoopRecord, Option<T>)>> {
-        let sql = "SELECT * FROM loops WHERE id = ?1 OR ?1 IS NULL AND (account IS NOT NULL
-                   OR id IN (SELECT loop_id FROM runs WHERE task_id IS NOT NULL))
+        let sql = "SELECT * FROM loops WHERE lane IS NULL
+                   AND (id = ?1 OR ?1 IS NULL AND (account IS NOT NULL OR EXISTS
+                       (SELECT 1 FROM runs WHERE loop_id = loops.id AND +task_id IS NOT NULL)))
                    ORDER BY id DESC LIMIT 1";
         let mut found = self.query(sql, [number], |row| {
             let started_at = time(row, "started_at")?.unwrap_or_default();

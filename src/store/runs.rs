@@ -1,12 +1,26 @@
 //! Runs, and the checkpoints from which they go on.
 
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
+
 use jiff::Timestamp;
-use rusqlite::{Connection, Params, Row};
+use rusqlite::{Connection, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{LoopId, Store, json, now, time, to_json, unreadable, usage};
 use crate::model::{Outcome, Result, RunId, RunState, TaskId, Usage};
+
+/// How long a page can follow a run that was pruned: a week, in milliseconds.
+const PLACES_KEPT: i64 = 7 * 24 * 3600 * 1000;
+
+/// An id for a run that is yet to begin: the time, and four hex digits.
+pub fn new_run_id() -> RunId {
+    // An odd stride visits every value, so one process never repeats itself within a second.
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..).into());
+    let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    format!("{time}-{:04x}", NEXT.fetch_add(0x9e37, Ordering::Relaxed)).into()
+}
 
 /// Why a run that has ended may go on from its checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,7 +38,7 @@ pub enum Pause {
 impl Pause {
     const ALL: [Self; 4] = [Self::Interrupted, Self::Held, Self::Approved, Self::Asked];
 
-    fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Interrupted => "interrupted",
             Self::Held => "held",
@@ -77,7 +91,7 @@ pub struct RunRecord {
 
 impl RunRecord {
     /// One damaged row must not hide the others, so it comes back marked.
-    fn read(row: &Row) -> rusqlite::Result<Self> {
+    pub(super) fn read(row: &Row) -> rusqlite::Result<Self> {
         let mut run = Self {
             id: row.get::<_, String>("id")?.into(),
             task_id: row.get::<_, Option<String>>("task_id").ok().flatten().map(Into::into),
@@ -114,19 +128,36 @@ impl RunRecord {
 impl Store {
     /// Starts a run, which claims its task and supersedes the task's earlier runs.
     pub fn begin_run(&self, of: LoopId, run: &NewRun) -> Result<RunId> {
+        self.begin_run_as(None, of, run)
+    }
+
+    /// The same under the `promised` id, unless a run has that.
+    pub(crate) fn begin_run_as(
+        &self,
+        promised: Option<&RunId>,
+        of: LoopId,
+        run: &NewRun,
+    ) -> Result<RunId> {
         let task = run.task.map(TaskId::as_str);
         if let Some(task) = run.task {
             self.forget_pauses(task)?;
         }
-        let sql = "INSERT INTO runs (id, loop_id, task_id, title, workflow, state, started_at)
-                   VALUES (?, ?, ?, ?, ?, 'running', ?) ON CONFLICT DO NOTHING";
-        loop {
-            let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
-            let id = format!("{time}-{:04x}", fastrand::u16(..));
-            if self.execute(sql, (&id, of.0, task, run.title, run.workflow, now()))? == 1 {
-                return Ok(id.into());
-            }
+        // A pruned run's place is not given out again, as a page may follow it.
+        let sql =
+            "INSERT INTO runs (rowid, id, loop_id, task_id, title, workflow, state, started_at)
+                   VALUES (1 + max(ifnull((SELECT max(rowid) FROM runs), 0),
+                                   ifnull((SELECT max(place) FROM pruned), 0)),
+                           ?, ?, ?, ?, ?, 'running', ?) ON CONFLICT DO NOTHING";
+        let mut id = promised.cloned().unwrap_or_else(new_run_id);
+        while self.execute(sql, (id.as_str(), of.0, task, run.title, run.workflow, now()))? == 0 {
+            id = new_run_id();
         }
+        Ok(id)
+    }
+
+    pub(crate) fn rename_run(&self, run: &RunId, title: &str, workflow: &str) -> Result<()> {
+        let sql = "UPDATE runs SET title = ?, workflow = ? WHERE id = ?";
+        self.execute(sql, (title, workflow, run.as_str())).map(drop)
     }
 
     pub fn resume_run(&self, of: LoopId, run: &RunId, progress: &Progress) -> Result<()> {
@@ -194,44 +225,19 @@ impl Store {
         Ok(self.execute(sql, [run.as_str()])? == 1)
     }
 
+    pub(crate) fn is_asked_to_stop(&self, run: &RunId) -> Result<bool> {
+        let sql = "SELECT 1 FROM runs WHERE id = ? AND stop_requested = 1";
+        Ok(!self.query(sql, [run.as_str()], |_| Ok(()))?.is_empty())
+    }
+
     pub fn remove_run(&self, run: &RunId) -> Result<()> {
-        self.execute("DELETE FROM runs WHERE id = ?", [run.as_str()]).map(drop)
-    }
-
-    /// Newest first, as are all lists of runs.
-    pub fn runs(&self) -> Result<Vec<RunRecord>> {
-        self.runs_where("true", [])
-    }
-
-    pub fn run(&self, id: &RunId) -> Result<Option<RunRecord>> {
-        Ok(self.runs_where("id = ?", [id.as_str()])?.pop())
-    }
-
-    pub fn runs_of(&self, task: &TaskId) -> Result<Vec<RunRecord>> {
-        self.runs_where("task_id = ?", [task.as_str()])
-    }
-
-    pub fn runs_of_loop(&self, of: LoopId) -> Result<Vec<RunRecord>> {
-        self.runs_where("loop_id = ?", [of.0])
-    }
-
-    pub fn running(&self) -> Result<Vec<RunRecord>> {
-        self.runs_where("state = 'running'", [])
-    }
-
-    pub fn asked_to_stop(&self) -> Result<Vec<RunRecord>> {
-        self.runs_where("state = 'running' AND stop_requested = 1", [])
-    }
-
-    pub fn paused(&self, pause: Pause) -> Result<Vec<RunRecord>> {
-        self.runs_where("pause = ?", [pause.as_str()])
-    }
-
-    fn runs_where(&self, condition: &str, values: impl Params) -> Result<Vec<RunRecord>> {
-        // The plus keeps SQLite from reading the whole table for the sake of its order.
-        let usage = usage::sums("run_id = runs.id");
-        let sql = format!("SELECT *, {usage} FROM runs WHERE {condition} ORDER BY +rowid DESC");
-        self.query(&sql, values, RunRecord::read)
+        let mut db = self.db();
+        let change = db.transaction()?;
+        let sql = "REPLACE INTO pruned SELECT rowid, id, ? FROM runs WHERE id = ?";
+        change.execute(sql, (now(), run.as_str()))?;
+        change.execute("DELETE FROM runs WHERE id = ?", [run.as_str()])?;
+        change.execute("DELETE FROM pruned WHERE pruned_at < ?", [now() - PLACES_KEPT])?;
+        Ok(change.commit()?)
     }
 }
 

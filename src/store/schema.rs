@@ -1,7 +1,7 @@
 //! Opening the database, and bringing it to the current version.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
@@ -9,7 +9,11 @@ use super::DATABASE;
 use crate::model::{Error, Result};
 
 /// A database's `user_version` is how many of these it has had. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+];
 
 /// Tells ours from another program's file of the same name: "clch".
 const APPLICATION_ID: i64 = 0x636c_6368;
@@ -34,13 +38,28 @@ pub fn open(path: &Path) -> Result<Connection> {
     let is_current = version(&db)? == MIGRATIONS.len();
     // With these a killed process loses nothing, and a power cut only what came after the last
     // write to the journal, which is synced.
-    db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;",
-    )?;
+    use_log(&db)?;
+    db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")?;
     if !is_current {
         migrate(&mut db)?;
     }
     Ok(db)
+}
+
+/// When several make the database at once, SQLite refuses this without waiting.
+fn use_log(db: &Connection) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match db.execute_batch("PRAGMA journal_mode = WAL") {
+            Err(cause)
+                if cause.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy)
+                    && Instant::now() < deadline =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            done => return Ok(done?),
+        }
+    }
 }
 
 fn migrate(db: &mut Connection) -> Result<()> {

@@ -40,7 +40,8 @@ impl Store {
 
     /// Of the loop that is running, or else of the last one.
     pub fn last_loop_usage(&self) -> Result<Usage> {
-        let sql = format!("SELECT {}", sums("loop_id = (SELECT max(id) FROM loops)"));
+        let sql =
+            format!("SELECT {}", sums("loop_id = (SELECT max(id) FROM loops WHERE lane IS NULL)"));
         Ok(self.query(&sql, [], read)?.pop().unwrap_or_default())
     }
 

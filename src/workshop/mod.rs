@@ -59,7 +59,7 @@ struct Pool {
 }
 
 impl Workshop {
-    /// `cache` is this repository's own folder. The caller holds the repository's lock, and has
+    /// `cache` is the caller's own, by the repository's lock or a lane's. The caller has
     /// ended what earlier processes left running.
     pub fn open(
         repo: Arc<Repo>,

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
+use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Read, Seek};
+use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
@@ -111,7 +113,8 @@ async fn find_or_build(client: &Docker, setting: &Setting<'_>) -> Result<Option<
     let context = Context::gather(&setting.site.repo_root)?;
     let recipe = context.fingerprint()?;
     // One name a repository, so that `docker image prune` takes the images that were replaced.
-    let name = format!("cloche-sandbox:{}", setting.site.owner);
+    let name = format!("cloche-sandbox:{}", setting.site.repository());
+    let _turn = turn_to_build(setting).await?;
     let found = inspect(client, &name).await?;
     let labels = found.as_ref().and_then(|image| image.config.as_ref()?.labels.as_ref());
     if labels.and_then(|labels| labels.get(RECIPE)) == Some(&recipe) {
@@ -137,6 +140,19 @@ async fn find_or_build(client: &Docker, setting: &Setting<'_>) -> Result<Option<
         progress.layer(update.id, update.status, bytes);
     }
     inspect(client, &name).await
+}
+
+/// Lanes that start together wait for one build, and then find its image.
+async fn turn_to_build(setting: &Setting<'_>) -> Result<File> {
+    let path = support::folder(setting.site)?.join(format!("build-{}", setting.site.repository()));
+    let file = File::create(&path).map_err(|cause| Error::io("create", &path, &cause))?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", &path, &cause)),
+        }
+    }
 }
 
 /// The context goes through a file, as it can be larger than memory.

@@ -6,17 +6,18 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use super::equipment::{self, Equipment};
+use super::lanes::{self, Moment};
 use super::playbook::{Playbook, Purpose, named_agents};
 use super::{Context, recorded};
 use crate::budget::Start;
 use crate::config::{self, Config, SandboxConfig, SandboxKind};
 use crate::gate::Gate;
-use crate::git::Repo;
 use crate::git::files::At;
-use crate::model::{Error, Result};
+use crate::git::{Lane, Repo};
+use crate::model::{Error, Result, RunId, text};
 use crate::run::{self, Echo, Report, Runner};
 use crate::service::{Project, prune};
-use crate::store::Store;
+use crate::store::{Store, new_run_id};
 use crate::workflow::{AgentCommand, Library};
 
 /// How soon `cloche stop` is noticed.
@@ -29,35 +30,81 @@ pub fn run_workflow(
     prompt: &str,
     context: &Context,
 ) -> Result<Report> {
-    let (repo, config) = (project.repo()?, project.config());
+    on_head(&new_run_id(), project, project.config(), &read(project, workflow)?, prompt, context)
+}
+
+/// The same under this id. If a run of that id was cut short, by its process's death or by
+/// `context.interrupt`, it goes on. If it has ended in any other way, its ending is given.
+pub fn run_workflow_as(
+    id: &RunId,
+    project: &Project,
+    workflow: &str,
+    prompt: &str,
+    context: &Context,
+) -> Result<Report> {
+    check_id(id)?;
+    if let Some(store) = project.store()? {
+        // This ends one that was asked to stop, and died first.
+        run::set_aside_taskless(&store, project.repo()?, &context.events)?;
+        if let Some(report) = run::ending_of(&store, id)? {
+            return Ok(report);
+        }
+    }
+    on_head(id, project, project.config(), &read(project, workflow)?, prompt, context)
+}
+
+/// Makes all of a run's checks that need no sandbox, and gives the workflow's name.
+pub fn check_workflow(project: &Project, workflow: &str) -> Result<String> {
+    Ok(read(project, workflow)?.program.root.name.clone())
+}
+
+pub(super) fn check_id(id: &RunId) -> Result<()> {
+    if id.is_plain() {
+        return Ok(());
+    }
+    Err(Error::usage(format!("`{}` can't be a run's id", text::one_line(id.as_str(), 120)))
+        .hint("use 1 to 100 letters, digits and dashes"))
+}
+
+fn read(project: &Project, workflow: &str) -> Result<Playbook> {
+    let repo = project.repo()?;
     repo.check_usable()?;
     repo.head()?;
     let (library, name) = match workflow.ends_with(".cloche") {
         true => from_file(project.root(), workflow.as_ref(), None)?,
         false => (Library::load(project.root())?, workflow.to_owned()),
     };
-    let playbook = Playbook::read(config, library, &name, Purpose::Alone, Some(project))?;
-    on_head(project, config, &playbook, prompt, context)
+    Playbook::read(project.config(), library, &name, Purpose::Alone, Some(project))
 }
 
-/// Takes the repository, and plays the playbook on its HEAD.
+/// Takes a lane, and plays the playbook on the repository's HEAD.
 pub(super) fn on_head(
+    id: &RunId,
     project: &Project,
     config: &Config,
     playbook: &Playbook,
     prompt: &str,
     context: &Context,
 ) -> Result<Report> {
-    let (repo, _runtime) = (project.repo()?, context.runtime.enter());
-    let lock = repo.lock()?;
+    let (repo, root, _runtime) = (project.repo()?, project.root(), context.runtime.enter());
+    let turnstile = repo.turnstile()?;
+    let (lane, lock) = turnstile.enter(id)?;
     repo.hide_state()?;
-    let store = Arc::new(Store::open(project.root())?);
-    repo.clear_leftovers(&lock)?;
-    run::set_aside_taskless(&store, repo, &context.events)?;
-    let stage = Stage { playbook, store: &store, root: project.root(), prompt, echo: None };
-    let report =
-        stage.play(|| Equipment::connect(repo, config, project.cache()?, context), context)?;
-    prune::apply_retention(project, &store)?;
+    drop(turnstile);
+    let store = &Arc::new(Store::open(root)?);
+    run::set_aside_if_unended(store, repo, id, &context.events)?;
+    // It may have been live, and ended, since the caller looked.
+    if let Some(report) = run::ending_of(store, id)? {
+        return Ok(report);
+    }
+    run::set_aside_taskless(store, repo, &context.events)?;
+    lanes::sweep(repo, Moment::Start, context)?;
+    let connect = || Equipment::connect_in(&lane, repo, config, &project.cache()?, context);
+    let report = Stage { id, lane: &lane, playbook, store, root, prompt, echo: None }
+        .play(connect, context)?;
+    drop((lane, lock));
+    lanes::sweep(repo, Moment::End, context)?;
+    prune::apply_retention(project, store)?;
     Ok(report)
 }
 
@@ -77,13 +124,15 @@ pub fn run_in_place(
     let scratch = tempfile::tempdir().at("create a folder in", &std::env::temp_dir())?;
     let repo = Arc::new(Repo::create_empty(scratch.path())?);
     let store = Arc::new(Store::open(scratch.path())?);
+    let id = &new_run_id();
+    let (lane, _lock) = &repo.turnstile()?.enter(id)?;
     let connect = || {
         let mut equipment =
-            Equipment::connect(&repo, &config, scratch.path().join("cache"), context)?;
+            Equipment::connect_in(lane, &repo, &config, &scratch.path().join("cache"), context)?;
         equipment.workshop.in_place = Some(folder.to_owned());
         Ok(equipment)
     };
-    Stage { playbook: &playbook, store: &store, root: folder, prompt, echo: Some(echo) }
+    Stage { id, lane, playbook: &playbook, store: &store, root: folder, prompt, echo: Some(echo) }
         .play(connect, context)
 }
 
@@ -112,6 +161,8 @@ fn in_place(mut config: Config) -> Config {
 }
 
 struct Stage<'a> {
+    id: &'a RunId,
+    lane: &'a Lane,
     playbook: &'a Playbook,
     store: &'a Arc<Store>,
     root: &'a Path,
@@ -125,8 +176,8 @@ impl Stage<'_> {
         connect: impl FnOnce() -> Result<Equipment>,
         context: &Context,
     ) -> Result<Report> {
-        let Self { playbook, store, root, prompt, echo } = self;
-        let (follows_crash, loop_id) = (store.has_unended_loop()?, store.begin_loop()?);
+        let Self { id, lane, playbook, store, root, prompt, echo } = self;
+        let loop_id = store.begin_loop_in(Some(lane.number))?;
         let mut equipment = connect()?;
         equipment.add_venues(playbook, context)?;
         let workshop = &equipment.workshop;
@@ -152,13 +203,13 @@ impl Stage<'_> {
             budget,
             interrupt: budget.interrupt(),
         };
-        let run = runner.start_alone(workshop.repo.head()?, prompt)?;
+        let run = runner.start_alone_as(id, workshop.repo.head()?, prompt)?;
         let (id, stopper, (running, ended)) =
             (run.id().clone(), run.stopper(), mpsc::channel::<()>());
         let report = std::thread::scope(|scope| {
             scope.spawn(move || {
                 while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                    if store.asked_to_stop().is_ok_and(|runs| runs.iter().any(|it| it.id == id)) {
+                    if store.is_asked_to_stop(&id).unwrap_or_default() {
                         stopper.cancel();
                     }
                 }
@@ -166,7 +217,8 @@ impl Stage<'_> {
             let _running = running;
             run.conduct_alone()
         });
-        equipment.put_away(follows_crash, events)?;
+        equipment.put_away(lane.follows_crash, events)?;
+        lane.mark_clear()?;
         store.end_loop(loop_id)?;
         Ok(report)
     }

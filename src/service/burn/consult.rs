@@ -9,7 +9,7 @@ use crate::config::{Config, REPO_CONFIG};
 use crate::model::{Error, Result, RunState, Status};
 use crate::run;
 use crate::service::Project;
-use crate::store::Store;
+use crate::store::{Store, new_run_id};
 use crate::workflow::Library;
 
 const NAME: &str = "planner";
@@ -39,7 +39,7 @@ pub fn consult(
     let mut playbook = Playbook::read(&config, library, NAME, Purpose::Alone, Some(project))?;
     playbook.program.schema = Some(schema);
 
-    let report = alone::on_head(project, &config, &playbook, prompt, context)?;
+    let report = alone::on_head(&new_run_id(), project, &config, &playbook, prompt, context)?;
     let store = Store::open(root)?;
     match (report.fault, report.outcome.status) {
         (Some(fault), _) => Err(fault),

@@ -11,8 +11,8 @@ use super::playbook::{Playbook, Role};
 use crate::agent::{self, Agent};
 use crate::burndown::hooks::Hooks;
 use crate::config::{self, Config, SandboxKind};
-use crate::git::Repo;
 use crate::git::files::At;
+use crate::git::{Lane, Repo};
 use crate::model::{Error, ErrorKind, Events, Result};
 use crate::run::{Cast, Part, Place};
 use crate::sandbox::{self, Sandbox, Site};
@@ -34,9 +34,31 @@ impl Equipment {
         cache: PathBuf,
         context: &Context,
     ) -> Result<Self> {
+        Self::connect_at(site_of(repo)?, repo, config, cache, context)
+    }
+
+    /// The same with a lane's own sandboxes, and its own folder in `cache`.
+    pub fn connect_in(
+        lane: &Lane,
+        repo: &Arc<Repo>,
+        config: &Config,
+        cache: &Path,
+        context: &Context,
+    ) -> Result<Self> {
+        let (site, cache) =
+            (site_of(repo)?.in_lane(lane.number), cache.join(format!("lane-{}", lane.number)));
+        Self::connect_at(site, repo, config, cache, context)
+    }
+
+    fn connect_at(
+        site: Site,
+        repo: &Arc<Repo>,
+        config: &Config,
+        cache: PathBuf,
+        context: &Context,
+    ) -> Result<Self> {
         // Workspaces hold the user's source, which other accounts have no business with.
         DirBuilder::new().recursive(true).mode(0o700).create(&cache).at("create", &cache)?;
-        let site = site_of(repo)?;
         let sandbox = context.wait(sandbox::connect(&config.sandbox, &site, &context.events))?;
         if let swept @ 1.. = context.wait(sweep(&*sandbox, &site, &context.events))? {
             let what = if swept == 1 { "sandbox" } else { "sandboxes" };
@@ -125,7 +147,7 @@ impl Drop for Equipment {
     }
 }
 
-fn site_of(repo: &Repo) -> Result<Site> {
+pub(super) fn site_of(repo: &Repo) -> Result<Site> {
     Ok(Site {
         repo_root: repo.work_tree().to_owned(),
         git_dir: repo.common_dir().to_owned(),

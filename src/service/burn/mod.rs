@@ -4,6 +4,7 @@ mod alone;
 mod consult;
 mod doctor;
 mod equipment;
+mod lanes;
 mod playbook;
 mod watch;
 
@@ -14,10 +15,11 @@ use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-pub use self::alone::{run_in_place, run_workflow};
+pub use self::alone::{check_workflow, run_in_place, run_workflow, run_workflow_as};
 pub(super) use self::consult::consult;
 pub use self::doctor::{Check, Health, doctor};
 use self::equipment::Equipment;
+use self::lanes::Moment;
 pub(super) use self::playbook::misfits;
 use self::playbook::{Playbook, Purpose};
 pub use self::watch::{Interludes, supervise, watch};
@@ -30,9 +32,10 @@ use crate::burndown::pick::{self, Pick};
 use crate::burndown::{self, Plan, Relay, Summary};
 use crate::config::Config;
 use crate::gate::Gate;
+pub use crate::git::LANES;
 use crate::landing::{Lander, Recovered, Target};
 use crate::model::{
-    Error, ErrorKind, Event, Events, Record, Result, RunState, Secrets, Status, TaskId, text,
+    Error, ErrorKind, Event, Events, Record, Result, RunId, RunState, Secrets, Status, TaskId, text,
 };
 use crate::run::{self, Report, Runner, Waiting};
 use crate::store::{LoopId, Store};
@@ -48,11 +51,19 @@ pub struct Request {
     /// No agent is readied or called.
     only_lands: bool,
     start: Start,
+    run_id: Option<RunId>,
 }
 
 impl Request {
     pub fn new(plan: Plan, branch: Option<String>) -> Self {
         Self { plan, branch, ..Self::default() }
+    }
+
+    /// The first run that begins afresh gets this id, unless a run has it already.
+    #[must_use]
+    pub fn with_run_id(mut self, id: RunId) -> Self {
+        self.run_id = Some(id);
+        self
     }
 }
 
@@ -131,7 +142,7 @@ pub fn answer(
         branch: run::target_of(&store, &held.id)?,
         workflow: Some(held.workflow),
         only_lands: waiting == Waiting::ToLand,
-        start: Start::default(),
+        ..Request::default()
     };
     drop(store);
     burn(project, request, context).map(Some)
@@ -165,6 +176,7 @@ fn check_and_burn(
     relay: &Relay,
 ) -> Result<Summary> {
     let (repo, _runtime) = (project.repo()?, context.runtime.enter());
+    request.run_id.iter().try_for_each(alone::check_id)?;
     repo.check_usable()?;
     repo.head()?;
     let (config, library) = (project.config(), Library::load(project.root())?);
@@ -216,6 +228,7 @@ fn check_and_burn(
     let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some()
         || request.plan.watch.is_some();
     let context = Context { events, ..context.clone() };
+    lanes::sweep(repo, Moment::Start, &context)?;
     let follows_crash = store.has_unended_loop()?;
     if has_work || follows_crash {
         let loop_id = store.begin_loop()?;
@@ -240,6 +253,7 @@ fn check_and_burn(
         let pruned = closed.and_then(|()| prune::apply_retention(project, &store));
         summary.error = summary.error.or(pruned.err());
     }
+    summary.error = summary.error.or(lanes::sweep(repo, Moment::End, &context).err());
     relay.end_leg(&request.plan, &summary);
     // The next leg sends what the tracker has not taken.
     if !relay.goes_on() {
@@ -297,6 +311,7 @@ impl Session<'_> {
             workflow: playbook.program.root.name.clone(),
             workers: plan.workers.unwrap_or(1),
         });
+        relay.promised.replace(request.run_id.clone());
         burndown::run_leg(&runner, lander, plan, summary, relay);
         summary.denied_hosts = equipment.denied_hosts();
         Ok(())

@@ -1,0 +1,150 @@
+//! Lanes, in which runs with no task work beside each other and beside a loop.
+//!
+//! Each is a locked file, as is each run in one. Such locks belong to an open file and not to a
+//! process, so they hold between threads too, and the system releases them when we die.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use super::Repo;
+use super::files::{self, At};
+use crate::model::{Error, Result, RunId};
+
+/// How many runs with no task can be live in one repository.
+pub const LANES: usize = 8;
+
+const RUN: &str = "run-";
+
+/// While this is held, no one else takes a lane or a run, or tidies up after a dead one.
+pub(crate) struct Turnstile {
+    folder: PathBuf,
+    _lock: Locked,
+}
+
+/// Its file is not empty while sandboxes of its own may exist.
+pub(crate) struct Lane {
+    /// From 1.
+    pub number: usize,
+    /// Its last holder did not end in good order.
+    pub follows_crash: bool,
+    path: PathBuf,
+    lock: Locked,
+}
+
+/// Proof that a run is ours, and to others that it is live.
+pub(crate) struct RunLock {
+    path: PathBuf,
+    _lock: Locked,
+}
+
+struct Locked(File);
+
+impl Repo {
+    fn lanes_folder(&self) -> PathBuf {
+        self.common_dir().join("cloche-lanes")
+    }
+
+    /// Whether any lane has ever been used.
+    pub(crate) fn has_lanes(&self) -> bool {
+        self.lanes_folder().exists()
+    }
+
+    /// Waits for its turn.
+    pub(crate) fn turnstile(&self) -> Result<Turnstile> {
+        let folder = self.lanes_folder();
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        let path = folder.join("turnstile");
+        let file = open(&path)?;
+        file.lock().at("lock", &path)?;
+        Ok(Turnstile { folder, _lock: Locked(file) })
+    }
+
+    /// Whether a live process has this run in a lane.
+    pub(crate) fn is_in_lane(&self, run: &RunId) -> bool {
+        run.is_plain() && is_held(&self.lanes_folder().join(format!("{RUN}{run}")))
+    }
+}
+
+impl Turnstile {
+    /// Takes the first free lane for `run`.
+    pub fn enter(&self, run: &RunId) -> Result<(Lane, RunLock)> {
+        let run_lock = self.lock_run(run)?;
+        for number in 1..=LANES {
+            if let Some(lane) = self.try_lane(number)? {
+                lane.lock.0.set_len(1).at("write", &lane.path)?;
+                return Ok((lane, run_lock));
+            }
+        }
+        Err(Error::unusable(format!(
+            "{LANES} runs with no task are live in this repository, and no more can be"
+        ))
+        .hint("wait for one to end, or stop one; `cloche status` shows them"))
+    }
+
+    /// Takes the free lanes that may have sandboxes left.
+    pub fn abandoned(&self) -> Result<Vec<Lane>> {
+        for entry in fs::read_dir(&self.folder).at("read", &self.folder)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(RUN) && !is_held(&entry.path()) {
+                // Its holder may just have removed it.
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        let lanes = (1..=LANES).filter_map(|number| self.try_lane(number).transpose());
+        lanes.filter(|lane| lane.as_ref().map_or(true, |it| it.follows_crash)).collect()
+    }
+
+    fn try_lane(&self, number: usize) -> Result<Option<Lane>> {
+        let path = self.folder.join(format!("lane-{number}"));
+        let file = open(&path)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", &path, &cause)),
+        }
+        let follows_crash = file.metadata().at("read", &path)?.len() > 0;
+        Ok(Some(Lane { number, follows_crash, path, lock: Locked(file) }))
+    }
+
+    fn lock_run(&self, run: &RunId) -> Result<RunLock> {
+        let (path, draft) = (self.folder.join(format!("{RUN}{run}")), self.folder.join("draft"));
+        if is_held(&path) {
+            return Err(Error::unusable(format!("run {run} is running already"))
+                .hint(format!("follow it with `cloche logs {run} -f`")));
+        }
+        // Locked before it has its name, so that those who only look are never in the way.
+        files::remove(&draft)?;
+        let file = open(&draft)?;
+        file.lock().at("lock", &draft)?;
+        fs::rename(&draft, &path).at("create", &path)?;
+        Ok(RunLock { path, _lock: Locked(file) })
+    }
+}
+
+impl Lane {
+    /// Notes that none of its sandboxes is left.
+    pub fn mark_clear(&self) -> Result<()> {
+        self.lock.0.set_len(0).at("write", &self.path)
+    }
+}
+
+impl Drop for RunLock {
+    fn drop(&mut self) {
+        // If this fails, the next start clears it.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // Closing would not do: a child that another thread has forked shares it until its exec.
+        let _ = self.0.unlock();
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    File::options().create(true).truncate(false).write(true).open(path).at("open", path)
+}
+
+fn is_held(path: &Path) -> bool {
+    File::open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}

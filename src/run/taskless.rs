@@ -1,0 +1,100 @@
+//! Starting a run that has a prompt in place of a task, or taking one up again.
+
+use super::resume::{load, set_aside};
+use super::{Report, Run, Runner};
+use crate::git::{Oid, Repo};
+use crate::model::{Error, Events, Result, RunId, RunState, Task, TaskId, text};
+use crate::store::{RunRecord, Store};
+
+impl Runner<'_> {
+    /// Starts a run that has a prompt in place of a task.
+    pub fn start_alone(&self, base: Oid, prompt: &str) -> Result<Run<'_>> {
+        let task = self.stand_in(prompt);
+        let (id, checkpoint) = self.begin(&task, None, base, None)?;
+        self.assemble(id, task, false, checkpoint)
+    }
+
+    /// The same under this id, going on with such a run if there is one. The caller has it in a
+    /// lane, and has seen that it has not ended for good.
+    pub(crate) fn start_alone_as(&self, id: &RunId, base: Oid, prompt: &str) -> Result<Run<'_>> {
+        let (store, repo, task) = (self.store, &self.workshop.repo, self.stand_in(prompt));
+        if store.run(id)?.is_none() {
+            let (id, checkpoint) = self.begin(&task, None, base, Some(id))?;
+            return self.assemble(id, task, false, checkpoint);
+        }
+        let (workflow, events) = (&self.program.root, self.events.of_run(id, None));
+        let usable = match load(store, repo, id)? {
+            None => Err("it has no checkpoint".to_owned()),
+            Some(Ok(it)) if it.fingerprint != task.fingerprint() => {
+                Err("its prompt has changed".to_owned())
+            }
+            Some(Ok(it)) if it.digest != workflow.digest => {
+                Err("the workflow has changed".to_owned())
+            }
+            Some(loaded) => loaded,
+        };
+        let checkpoint = match usable {
+            Ok(mut checkpoint) => {
+                events.info(format!("run {id} goes on from its checkpoint"));
+                checkpoint.flow.resume();
+                checkpoint
+            }
+            Err(obstacle) => {
+                events.warn(format!("run {id} starts from its first step: {obstacle}"));
+                store.rename_run(id, &self.workshop.secrets.redact(&task.title), &workflow.name)?;
+                self.first_checkpoint(&task, None, base)?
+            }
+        };
+        store.resume_run(self.loop_id, id, &checkpoint.progress()?)?;
+        self.assemble(id.clone(), task, false, checkpoint)
+    }
+
+    fn stand_in(&self, prompt: &str) -> Task {
+        let title = text::one_line(prompt.lines().next().unwrap_or(&self.program.root.name), 80);
+        Task { title, description: prompt.to_owned(), ..Task::default() }
+    }
+}
+
+/// The report of the run with this id, if it has ended and will never go on.
+pub(crate) fn ending_of(store: &Store, id: &RunId) -> Result<Option<Report>> {
+    match store.run(id)? {
+        Some(RunRecord { task_id: Some(task), .. }) => {
+            let task = text::one_line(task.as_str(), 80);
+            Err(Error::usage(format!("run {id} belongs to task {task}")).hint("use another id"))
+        }
+        Some(RunRecord { damage: Some(damage), .. }) => {
+            Err(Error::unusable(format!("the record of run {id} is damaged: {damage}"))
+                .hint("start a new run"))
+        }
+        Some(RunRecord { id: run, title, outcome: Some(outcome), pause: None, usage, .. }) => {
+            let task = TaskId::default();
+            Ok(Some(Report { run, task, title, outcome, fault: None, cause: None, usage }))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Sets aside the runs with no task whose process has died. Tasks' runs are left to the next loop.
+pub fn set_aside_taskless(store: &Store, repo: &Repo, events: &Events) -> Result<()> {
+    let is_dead = |run: &RunRecord| run.task_id.is_none() && !repo.is_in_lane(&run.id);
+    for run in store.running()?.into_iter().filter(is_dead) {
+        let _turn = repo.turnstile()?;
+        if is_dead(&run) {
+            set_aside_if_unended(store, repo, &run.id, events)?;
+        }
+    }
+    Ok(())
+}
+
+/// For a run with no task that no one else can have in a lane.
+pub(crate) fn set_aside_if_unended(
+    store: &Store,
+    repo: &Repo,
+    id: &RunId,
+    events: &Events,
+) -> Result<()> {
+    let is_unended = |run: &RunRecord| run.state == RunState::Running && run.task_id.is_none();
+    let Some(run) = store.run(id)?.filter(is_unended) else { return Ok(()) };
+    repo.clear_ref_locks_of(id)?;
+    set_aside(store, repo, run, load(store, repo, id)?, events)
+}
