@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Run;
 use super::call::{Call, Ran};
+use super::checkpoint::Checkpoint;
 use super::flow::{Cue, Position};
 use super::guidance::Cutter;
 use super::step::{Begun, Over, Turn};
@@ -38,6 +39,8 @@ struct Floor<'a> {
     is_shared: bool,
     cutter: Cutter,
     deferred: VecDeque<Position>,
+    /// The checkpoint after the last step that ended while others ran, and so was not stored.
+    unsaved: Option<Checkpoint>,
     cancel: CancellationToken,
 }
 
@@ -59,6 +62,7 @@ impl<'a> Run<'a> {
             is_shared: false,
             cutter: Cutter::default(),
             deferred,
+            unsaved: None,
             cancel,
         };
         thread::scope(|scope| {
@@ -67,8 +71,27 @@ impl<'a> Run<'a> {
             while floor.flying > 0 {
                 let _ = self.receive(&mut floor, true, scope);
             }
+            if let Some(unsaved) = floor.unsaved.take().filter(|_| driven.is_err()) {
+                // If this fails, those steps run again.
+                let _ = self.save_if_unedited(&unsaved);
+            }
             driven
         })
+    }
+
+    /// Spares the finished steps of a fan-out that was cut a second run. Their edits can't be told
+    /// from those of the unfinished ones, so there must be none.
+    fn save_if_unedited(&mut self, unsaved: &Checkpoint) -> Result<()> {
+        let (store, tree) = (self.runner.store, self.checkpoint.tree);
+        let stored = store.run(&self.id)?.and_then(|it| it.tree);
+        if unsaved.is_working()
+            && unsaved.tree == tree
+            && stored == Some(tree.to_string())
+            && self.has_no_unread_edits()?
+        {
+            store.save_progress(&self.id, &unsaved.progress()?)?;
+        }
+        Ok(())
     }
 
     fn drive<'s>(&mut self, floor: &mut Floor<'a>, scope: &'s Scope<'s, '_>) -> Result<()>
@@ -149,9 +172,14 @@ impl<'a> Run<'a> {
             Ok(Begun::Entered) => turn.log.finish(),
             Ok(Begun::Over(Over::Steered)) => {
                 floor.deferred.push_front(turn.at.clone());
+                floor.unsaved = None;
                 self.close(turn, Ok(Over::Steered), may_save)
             }
-            Ok(Begun::Over(verdict)) => self.close(turn, Ok(verdict), may_save),
+            Ok(Begun::Over(verdict)) => {
+                self.close(turn, Ok(verdict), may_save)?;
+                floor.unsaved = (!may_save).then(|| self.checkpoint.clone());
+                Ok(())
+            }
             Err(error) => self.close(turn, Err(error), may_save),
         }
     }

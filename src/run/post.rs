@@ -60,6 +60,12 @@ impl<'a> Run<'a> {
         repo.edit_tree(checkpoint.tree, &undone)
     }
 
+    /// Whether the run's workspace is known to hold what it held when it was last read.
+    pub(super) fn has_no_unread_edits(&mut self) -> Result<bool> {
+        let Some(Post { station, seen, .. }) = &mut self.post else { return Ok(false) };
+        Ok(matches!(station.snapshot(*seen)?, Snapshot::Taken { tree, .. } if tree == *seen))
+    }
+
     /// Reads the workspace that a turn used, in which nothing may be running. Gives the reason if
     /// its files can't be a commit; they then stay there, for the next step to mend.
     pub(super) fn take_edits(&mut self, turn: &mut Turn<'a>) -> Result<Option<String>> {

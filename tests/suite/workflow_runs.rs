@@ -231,6 +231,33 @@ fn branches_run_at_once_and_all_their_edits_land() {
 }
 
 #[test]
+fn a_signal_in_a_fan_out_repeats_finished_branches_only_if_files_were_edited() {
+    for (edit, rest) in [(":", "slow:success"), ("echo once >> fast", "fast:success slow:success")]
+    {
+        let world = with_items(
+            r#"step fork { run = "touch fork" }  step fast { prompt = "x" }  step slow { prompt = "x" }
+               fork:success -> fast  fork:success -> slow
+               collect all(fast:success, slow:success) -> done"#,
+        );
+        let world =
+            world.agent(&format!("case $CLOCHE_STEP in fast) {edit} ;; *) await go ;; esac"));
+        let running = world.spawn("loop --json");
+        running.await_output(r#""step_completed","step_name":"fast""#);
+        running.signal(Signal::TERM);
+        running.wait().exits(130);
+        world.mark("go");
+        let steps = lands(&world);
+        let mut steps: Vec<_> = steps.split(' ').collect();
+        steps.sort_unstable();
+        assert_eq!(steps.join(" "), rest);
+        assert_eq!(
+            world.sh("cat fork fast 2>/dev/null || :"),
+            if edit == ":" { "" } else { "once" }
+        );
+    }
+}
+
+#[test]
 fn collect_any_goes_on_once_with_the_first_branch() {
     let world = with_items(
         r#"step fork { run = "true" }  step fast { run = "true" }
