@@ -1,4 +1,5 @@
-//! Compiles the relay (`src/sandbox/relay`), which cloche embeds and starts in every sandbox.
+//! Compiles the relay (`src/sandbox/relay`), which cloche embeds and starts in every sandbox, and
+//! the daemon's `.proto`.
 
 use std::env;
 use std::error::Error;
@@ -12,6 +13,20 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const STATIC: &str = "-Ctarget-feature=+crt-static";
 
 fn main() -> Result<()> {
+    build_proto()?;
+    build_relays()
+}
+
+/// protox stands in for protoc, so that a build needs none.
+fn build_proto() -> Result<()> {
+    println!("cargo::rerun-if-changed=proto");
+    let mut compiler = protox::Compiler::new(["proto"])?;
+    compiler.include_source_info(true).open_file("cloche/v1/cloche.proto")?;
+    fs::write(output("cloche.bin")?, compiler.encode_file_descriptor_set())?;
+    Ok(tonic_prost_build::configure().compile_fds(compiler.file_descriptor_set())?)
+}
+
+fn build_relays() -> Result<()> {
     println!("cargo::rerun-if-changed=src/sandbox/relay");
     let target = env::var("TARGET")?;
     let linker = env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}"));

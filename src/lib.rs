@@ -29,4 +29,6 @@ pub mod report;
 
 pub mod service;
 
+pub mod daemon;
+
 pub mod cli;

@@ -92,6 +92,8 @@ pub enum Command {
         #[arg(long)]
         now: bool,
     },
+    /// Open a web page on which to watch and steer this repository's runs
+    Dashboard(super::cloched::Dashboard),
     /// Remove the records and logs of old runs, but never work that has not landed
     Prune {
         /// Only list them

@@ -13,6 +13,7 @@ use super::{Call, Exit, exit, summary};
 use crate::burndown::pick::Filter;
 use crate::burndown::{Plan, Summary};
 use crate::config::{self, Flag};
+use crate::daemon::Client;
 use crate::model::{Error, Event, Events, Result, Status};
 use crate::service::burn::{self, Context, Request};
 use crate::service::{Project, demo};
@@ -75,20 +76,19 @@ impl Call {
         summary.map_or(Ok(Exit::Success), |it| self.conclude(&it))
     }
 
-    pub(super) fn run_workflow(&self, args: args::Run) -> Result<Exit> {
-        let args::Run { mut workflow, prompt, means } = args;
-        if workflow.ends_with(".cloche") {
-            workflow = self.folder.join(workflow).to_string_lossy().into_owned();
+    pub(super) fn run_workflow(&self, mut args: args::Run) -> Result<Exit> {
+        let daemon = self.daemon()?;
+        if args.workflow.ends_with(".cloche") && daemon.as_ref().is_none_or(Client::is_for_here) {
+            args.workflow = self.folder.join(args.workflow).to_string_lossy().into_owned();
         }
-        let (report, was_interrupted) = self.watched(|context| {
-            let report = burn::run_workflow(
-                &self.project_with(&means.into())?,
-                &workflow,
-                &prompt,
-                context,
-            )?;
-            Ok((report, context.interrupt.is_cancelled()))
-        })?;
+        let (report, was_interrupted) = match daemon {
+            Some(daemon) => self.run_remotely(daemon, args)?,
+            None => self.watched(|context| {
+                let project = self.project_with(&args.means.into())?;
+                let report = burn::run_workflow(&project, &args.workflow, &args.prompt, context)?;
+                Ok((report, context.interrupt.is_cancelled()))
+            })?,
+        };
         if !self.json {
             out::text(&summary::of_run(&report))?;
         }
@@ -160,17 +160,14 @@ pub(super) fn with_signals<T>(
     json: bool,
     work: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
-    let unusable = |cause| Error::unusable(format!("cannot start: {cause}"));
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    let runtime = runtime.map_err(unusable)?;
+    let runtime = runtime()?;
     let context = Context {
         events,
         interrupt: CancellationToken::new(),
         runtime: runtime.handle().clone(),
         person: super::person::at_terminal(json),
     };
-    obey_signals(&context).map_err(unusable)?;
+    obey_signals(&context).map_err(cannot_start)?;
 
     let done = work(&context);
     if let Err(Error { message, hints, .. }) = &done {
@@ -178,6 +175,15 @@ pub(super) fn with_signals<T>(
     }
     runtime.shutdown_background();
     done
+}
+
+pub(super) fn runtime() -> Result<tokio::runtime::Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(2).enable_all().build().map_err(cannot_start)
+}
+
+fn cannot_start(cause: std::io::Error) -> Error {
+    Error::unusable(format!("cannot start: {cause}"))
 }
 
 fn request(args: Loop) -> Request {

@@ -3,6 +3,7 @@
 pub mod agent;
 mod args;
 mod burn;
+pub mod cloched;
 mod doctor;
 mod exit;
 mod lines;
@@ -10,6 +11,7 @@ mod out;
 mod person;
 mod plan;
 mod progress;
+mod remote;
 mod report;
 mod runs;
 mod setup;
@@ -99,6 +101,7 @@ impl Call {
             Command::Diff { run } => self.diff(&run),
             Command::Stop { run } => self.stop(&run),
             Command::Steer { run, text, now } => self.steer(&run, text, now),
+            Command::Dashboard(args) => self.dashboard(args),
             Command::Prune { dry_run } => self.prune(dry_run),
         }?;
         Ok(Exit::Success)

@@ -18,18 +18,30 @@ use crate::store::{Pause, RunRecord};
 
 impl Call {
     pub(super) fn list_runs(&self) -> Result<()> {
-        self.show(&runs::list(&self.project()?, None)?, |runs| match runs.is_empty() {
+        let runs = match self.daemon()? {
+            Some(daemon) => daemon.list(),
+            None => runs::list(&self.project()?, None),
+        };
+        self.show(&runs?, |runs| match runs.is_empty() {
             true => "No runs yet.".to_owned(),
             false => table(runs),
         })
     }
 
     pub(super) fn show_run(&self, name: &str) -> Result<()> {
-        self.show(&runs::status(&self.project()?, name)?, details)
+        let status = match self.daemon()? {
+            Some(daemon) => daemon.status(name),
+            None => runs::status(&self.project()?, name),
+        };
+        self.show(&status?, details)
     }
 
     pub(super) fn show_overview(&self) -> Result<()> {
-        self.show(&runs::overview(&self.project()?)?, overview)
+        let status = match self.daemon()? {
+            Some(daemon) => daemon.overview(),
+            None => runs::overview(&self.project()?),
+        };
+        self.show(&status?, overview)
     }
 
     pub(super) fn logs(&self, name: &str, follow: bool) -> Result<()> {
@@ -37,7 +49,7 @@ impl Call {
         if !std::io::stdout().is_terminal() {
             console::set_colors_enabled_stderr(false);
         }
-        logs::read(&self.project()?, name, follow, |entry| {
+        let show = |entry: Entry| {
             let bytes = match entry {
                 Entry::Event(record) if self.json => out::json_line(record).unwrap_or_default(),
                 Entry::Event(record) => {
@@ -58,7 +70,11 @@ impl Call {
             } else {
                 ControlFlow::Break(())
             }
-        })
+        };
+        match self.daemon()? {
+            Some(daemon) => daemon.logs(name, follow, show),
+            None => logs::read(&self.project()?, name, follow, show),
+        }
     }
 
     pub(super) fn diff(&self, name: &str) -> Result<()> {
@@ -77,14 +93,20 @@ impl Call {
     }
 
     pub(super) fn stop(&self, name: &str) -> Result<()> {
-        self.show(&runs::stop(&self.project()?, name)?, |run| {
-            format!("run {} has ended\n{}", cell(&run.id), outcome(run))
-        })
+        let stopped = match self.daemon()? {
+            Some(daemon) => daemon.stop(name),
+            None => runs::stop(&self.project()?, name),
+        };
+        self.show(&stopped?, |run| format!("run {} has ended\n{}", cell(&run.id), outcome(run)))
     }
 
     pub(super) fn steer(&self, name: &str, text: String, now: bool) -> Result<()> {
         let guidance = Guidance { text, now, key: None };
-        self.show(&steer::steer(&self.project()?, name, &guidance)?, steered)
+        let done = match self.daemon()? {
+            Some(daemon) => daemon.steer(name, &guidance),
+            None => steer::steer(&self.project()?, name, &guidance),
+        };
+        self.show(&done?, steered)
     }
 
     pub(super) fn prune(&self, dry_run: bool) -> Result<()> {

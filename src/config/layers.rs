@@ -44,13 +44,15 @@ enum Layer<'a> {
     File(&'a str),
     /// A variable or a flag.
     Named(&'a str),
+    /// Several keys, with no lines.
+    Object(&'a str),
 }
 
 impl Layer<'_> {
     fn place(self, line: usize) -> String {
         match self {
             Self::File(name) => format!("{name}:{line}"),
-            Self::Named(name) => name.to_owned(),
+            Self::Named(name) | Self::Object(name) => name.to_owned(),
         }
     }
 
@@ -143,6 +145,23 @@ impl Loaded {
         Ok(())
     }
 
+    /// Lays a JSON object, whose keys may be dotted, over these settings.
+    pub(super) fn apply_object(
+        &mut self,
+        name: &str,
+        object: &serde_json::Map<String, serde_json::Value>,
+    ) -> Result<()> {
+        for (key, value) in object {
+            let node = key.rsplit('.').fold(Node::of_json(value), |node, part| Node {
+                line: 1,
+                value: Value::Map(vec![(part.to_owned(), node)]),
+            });
+            let layer = Layer::Object(name);
+            self.apply(layer, &[], &node).map_err(|fault| layer.locate(fault))?;
+        }
+        self.check_agents().and_then(|()| self.check_profiles())
+    }
+
     fn apply_text(&mut self, key: &str, name: &str, text: &str) -> Result<()> {
         let layer = Layer::Named(name);
         let path: Vec<_> = key.split('.').collect();
@@ -157,7 +176,7 @@ impl Loaded {
         let dotted = path.join(".");
         if let Some(key) = keys::find(path) {
             (key.set)(&mut self.config, path, node).map_err(|fault| match layer {
-                Layer::File(_) => {
+                Layer::File(_) | Layer::Object(_) => {
                     Fault { error: fault.error.context(format!("`{dotted}`")), ..fault }
                 }
                 Layer::Named(_) => fault,

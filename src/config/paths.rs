@@ -20,6 +20,14 @@ pub fn cache_dir() -> Result<PathBuf> {
     })
 }
 
+/// The folder for what outlasts a restart and belongs to no repository. It may not exist yet.
+pub fn state_dir() -> Result<PathBuf> {
+    base_dir(&std::env::vars_os().collect(), "XDG_STATE_HOME", ".local/state").ok_or_else(|| {
+        Error::unusable("cannot find a folder for the daemon's state")
+            .hint("set HOME or XDG_STATE_HOME to an absolute path")
+    })
+}
+
 /// The folder of the user's own config. It may not exist.
 pub fn user_folder() -> Option<PathBuf> {
     base_dir(&std::env::vars_os().collect(), "XDG_CONFIG_HOME", ".config")

@@ -56,6 +56,20 @@ impl Node {
         Self { line, value: Value::Text(text.to_owned()) }
     }
 
+    pub fn of_json(json: &serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Bool(_) | Json::Number(_) => Value::Text(json.to_string()),
+            Json::Array(items) => Value::List(items.iter().map(Self::of_json).collect()),
+            Json::Object(members) => {
+                Value::Map(members.iter().map(|(k, v)| (k.clone(), Self::of_json(v))).collect())
+            }
+        };
+        Self { line: 1, value }
+    }
+
     pub fn fault(&self, message: impl Display) -> Fault {
         Fault::new(self.line, message)
     }

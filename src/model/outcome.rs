@@ -51,7 +51,11 @@ words! {
 }
 
 words! {
-    RunState { Running = "running", Succeeded = "succeeded", Failed = "failed", Cancelled = "cancelled" }
+    /// Only a daemon has runs that are pending: accepted, and yet to start.
+    RunState {
+        Running = "running", Succeeded = "succeeded", Failed = "failed", Cancelled = "cancelled",
+        Pending = "pending",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,22 +1,69 @@
 //! A run's events and its steps' output, in order, replayed and then followed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Project, runs};
 use crate::git::files::At;
-use crate::model::{Error, Event, Record, Result, RunState};
+use crate::model::{Error, Event, Record, Result, RunId};
+use crate::store::{RunRecord, Store};
 
-const POLL: Duration = Duration::from_millis(100);
+/// How long a follower waits when there is no news.
+pub const POLL: Duration = Duration::from_millis(100);
+/// A run's last events are stored just after its state is, unless its process died between.
+const LAST_WORDS: SignedDuration = SignedDuration::from_secs(2);
+/// With these, a batch is small however much a run has printed.
+const MOST_EVENTS: usize = 128;
+const MOST_OUTPUT: usize = 128 << 10;
 
 pub enum Entry<'a> {
     Event(&'a Record),
     /// What commands printed, after the event that goes with it.
     Output(&'a Record, &'a str),
+}
+
+/// An [`Entry`] that owns its parts.
+#[derive(Clone, Debug)]
+pub struct Item {
+    /// That of its event. It grows with each event of a run.
+    pub cursor: i64,
+    pub record: Record,
+    pub output: Option<String>,
+}
+
+impl Item {
+    pub fn entry(&self) -> Entry<'_> {
+        match &self.output {
+            Some(output) => Entry::Output(&self.record, output),
+            None => Entry::Event(&self.record),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub entries: Vec<Item>,
+    /// The run is at rest, and these are its last entries.
+    pub is_over: bool,
+}
+
+/// Which entries a reader wants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    /// All, until the run is at rest.
+    #[default]
+    Follow,
+    /// Those that there are now.
+    SoFar,
+    /// No output, and only the events after this cursor, until the run is at rest.
+    EventsAfter(i64),
 }
 
 /// Gives each entry to `show`, until that breaks off or the run has no more.
@@ -27,46 +74,123 @@ pub fn read(
     mut show: impl FnMut(Entry) -> ControlFlow<()>,
 ) -> Result<()> {
     let (store, run) = runs::find(project, name)?;
-    if let Some(damage) = &run.damage {
-        return Err(Error::unusable(format!("the record of run {} is damaged: {damage}", run.id))
-            .hint(format!("its logs are in {}", store.folder_of(&run.id).display())));
-    }
-    let mut files = Files { folder: store.folder_of(&run.id), offsets: BTreeMap::new() };
-    // The event whose files are being shown, and what their names start with.
-    let (mut cursor, mut number, mut source) = (0, 0, None::<(Record, String)>);
+    let extent = if follow { Extent::Follow } else { Extent::SoFar };
+    let mut tail = Tail::of(project, Arc::new(store), &run, extent)?;
     loop {
-        let is_running = store.run(&run.id)?.is_some_and(|it| it.state == RunState::Running);
-        let is_live = follow && is_running && runs::is_live(project, &store, &run.id);
-        if follow && !is_live && run.state == RunState::Running {
-            // Its last events are stored just after its state is.
-            std::thread::sleep(POLL);
-        }
-        let events = store.events(&run.id, cursor)?;
-        for event in events.into_iter().map(Some).chain([None]) {
-            if let Some((record, prefix)) = &source {
-                let output = files.news(prefix, event.is_some() || !is_live)?;
-                if !output.is_empty() && show(Entry::Output(record, &output)).is_break() {
-                    return Ok(());
-                }
-            }
-            let Some((id, record)) = event else { break };
-            cursor = id;
-            if show(Entry::Event(&record)).is_break() {
-                return Ok(());
-            }
-            match record.event {
-                Event::StepStarted { step_number, .. } => {
-                    number = step_number;
-                    source = Some((record, format!("{number:02}-")));
-                }
-                Event::LandingQueued { .. } => source = Some((record, format!("{number:02}."))),
-                _ => {}
-            }
-        }
-        if !is_live {
+        let Batch { entries, is_over } = tail.poll()?;
+        if entries.iter().try_for_each(|it| show(it.entry())).is_break() || is_over {
             return Ok(());
         }
-        std::thread::sleep(POLL);
+        if entries.is_empty() {
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+/// A reader's place in a run. It reads only what is stored, so no reader can hold a run up.
+pub struct Tail {
+    project: Project,
+    store: Arc<Store>,
+    run: RunId,
+    extent: Extent,
+    files: Files,
+    /// Events that have been read, and wait for the output before them.
+    unshown: VecDeque<(i64, Record)>,
+    /// That of the last event shown.
+    cursor: i64,
+    step_number: u32,
+    /// The event whose files are being shown, and what their names start with.
+    source: Option<(Record, String)>,
+    /// Whether the last event shown is one with which a run ends.
+    has_ended: bool,
+}
+
+impl Tail {
+    pub fn open(project: &Project, name: &str) -> Result<Self> {
+        let (store, run) = runs::find(project, name)?;
+        Self::of(project, Arc::new(store), &run, Extent::Follow)
+    }
+
+    pub(super) fn of(
+        project: &Project,
+        store: Arc<Store>,
+        run: &RunRecord,
+        extent: Extent,
+    ) -> Result<Self> {
+        let folder = store.folder_of(&run.id);
+        if let Some(damage) = &run.damage {
+            let problem = format!("the record of run {} is damaged: {damage}", run.id);
+            return Err(
+                Error::unusable(problem).hint(format!("its logs are in {}", folder.display()))
+            );
+        }
+        Ok(Self {
+            project: project.clone(),
+            store,
+            run: run.id.clone(),
+            extent,
+            files: Files { folder, offsets: BTreeMap::new() },
+            unshown: VecDeque::new(),
+            cursor: if let Extent::EventsAfter(cursor) = extent { cursor } else { 0 },
+            step_number: 0,
+            source: None,
+            has_ended: false,
+        })
+    }
+
+    /// What is new, up to a bound. It never waits.
+    pub fn poll(&mut self) -> Result<Batch> {
+        // The state is read first, so that all of a run that was at rest then is seen below.
+        let follows = self.extent != Extent::SoFar;
+        let is_live = follows && runs::is_live(&self.project, &self.store, &self.run);
+        let mut is_all = false;
+        if self.unshown.is_empty() {
+            self.unshown = self.store.some_events(&self.run, self.cursor, MOST_EVENTS)?.into();
+            is_all = self.unshown.len() < MOST_EVENTS;
+        }
+        let (mut entries, mut room) = (Vec::new(), MOST_OUTPUT);
+        loop {
+            if let Some((record, prefix)) = &self.source {
+                let is_whole = !self.unshown.is_empty() || is_all && !is_live;
+                let output = self.files.news(prefix, is_whole, &mut room)?;
+                if !output.is_empty() {
+                    let (cursor, record) = (self.cursor, record.clone());
+                    entries.push(Item { cursor, record, output: Some(output) });
+                }
+                if room == 0 {
+                    return Ok(Batch { entries, is_over: false });
+                }
+            }
+            let Some((cursor, record)) = self.unshown.pop_front() else { break };
+            self.pass(cursor, &record);
+            entries.push(Item { cursor, record, output: None });
+        }
+        Ok(Batch { entries, is_over: is_all && !is_live && (!follows || self.has_said_all()?) })
+    }
+
+    fn has_said_all(&self) -> Result<bool> {
+        let is_long_ago = |at| Timestamp::now().duration_since(at).abs() > LAST_WORDS;
+        Ok(self.has_ended
+            || self.store.run(&self.run)?.and_then(|it| it.completed_at).is_none_or(is_long_ago))
+    }
+
+    fn pass(&mut self, cursor: i64, record: &Record) {
+        self.cursor = cursor;
+        self.has_ended = match record.event {
+            Event::RunCompleted { .. } => record.task_id.is_none(),
+            Event::TaskFinished(_) => true,
+            _ => false,
+        };
+        let prefix = match record.event {
+            _ if matches!(self.extent, Extent::EventsAfter(_)) => return,
+            Event::StepStarted { step_number, .. } => {
+                self.step_number = step_number;
+                format!("{step_number:02}-")
+            }
+            Event::LandingQueued { .. } => format!("{:02}.", self.step_number),
+            _ => return,
+        };
+        self.source = Some((record.clone(), prefix));
     }
 }
 
@@ -77,8 +201,9 @@ struct Files {
 }
 
 impl Files {
-    /// What has been added to the logs with this prefix. An unfinished line waits unless `is_all`.
-    fn news(&mut self, prefix: &str, is_all: bool) -> Result<String> {
+    /// What has been added to the logs with this prefix, as far as there is `room`, which is left
+    /// at 0 if there may be more. An unfinished line waits unless the logs are whole.
+    fn news(&mut self, prefix: &str, is_whole: bool, room: &mut usize) -> Result<String> {
         let names = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let mut names: Vec<_> = names.filter_map(|it| it.file_name().into_string().ok()).collect();
         names.retain(|name| name.starts_with(prefix) && name.ends_with(".log"));
@@ -86,20 +211,36 @@ impl Files {
         let mut news = Vec::new();
         for path in names.iter().map(|name| self.folder.join(name)) {
             let offset = self.offsets.entry(path.clone()).or_default();
-            let mut bytes = read_from(&path, *offset).at("read", &path)?;
-            if !is_all {
-                bytes.truncate(memchr::memrchr(b'\n', &bytes).map_or(0, |at| at + 1));
+            let mut bytes = read_from(&path, *offset, *room).at("read", &path)?;
+            *room -= bytes.len();
+            if *room == 0 || !is_whole {
+                bytes.truncate(whole_lines(&bytes));
             }
             *offset += bytes.len() as u64;
             news.extend(bytes);
+            if *room == 0 {
+                break;
+            }
         }
         Ok(String::from_utf8_lossy(&news).into_owned())
     }
 }
 
-fn read_from(path: &Path, offset: u64) -> std::io::Result<Vec<u8>> {
+/// How many of the bytes make whole lines. A line that fills a batch is cut between characters.
+fn whole_lines(bytes: &[u8]) -> usize {
+    match memchr::memrchr(b'\n', bytes) {
+        Some(at) => at + 1,
+        None if bytes.len() < MOST_OUTPUT => 0,
+        None => {
+            let mut last = bytes.len() - 4..bytes.len();
+            last.rfind(|at| bytes[*at] & 0xc0 != 0x80).unwrap_or(bytes.len())
+        }
+    }
+}
+
+fn read_from(path: &Path, offset: u64, most: usize) -> std::io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     file.seek(SeekFrom::Start(offset))?;
-    file.read_to_end(&mut bytes)?;
+    file.take(most as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

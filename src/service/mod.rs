@@ -3,6 +3,7 @@
 pub mod burn;
 mod delivery;
 pub mod demo;
+pub mod hub;
 pub mod init;
 pub mod logs;
 pub mod plan;

@@ -10,6 +10,7 @@ use crate::model::{Error, Result};
 use crate::store::Store;
 use crate::tracker::{self, Tracker};
 
+#[derive(Clone)]
 pub struct Project {
     root: PathBuf,
     /// A backlog can be read and edited without one.
@@ -29,6 +30,11 @@ impl Project {
             }
         };
         Ok(Self { settings: config::load(Some(root), flags)?, root: root.to_owned(), repo })
+    }
+
+    /// The same project with a client's settings, as [`Loaded::overridden`] allows them.
+    pub(super) fn overridden(&self, changes: &serde_json::Value, may_land: bool) -> Result<Self> {
+        Ok(Self { settings: self.settings.overridden(changes, may_land)?, ..self.clone() })
     }
 
     pub fn root(&self) -> &Path {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Project;
 use crate::burndown::pick;
@@ -14,7 +14,7 @@ const LONGEST_DIFF: usize = 256 << 20;
 /// Longer than a step that ignores TERM takes to be killed.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Details {
     #[serde(flatten)]
     pub run: RunRecord,
@@ -23,7 +23,7 @@ pub struct Details {
     pub session: serde_json::Value,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Overview {
     pub loop_running: bool,
     /// Of the loop that is running, or else of the last one.

@@ -15,14 +15,26 @@ impl Store {
 
     /// The events after `cursor`, which starts at 0, each with the cursor that follows it.
     pub fn events(&self, run: &RunId, cursor: i64) -> Result<Vec<(i64, Record)>> {
-        let sql = "SELECT id, record FROM events WHERE run_id = ? AND id > ? ORDER BY id";
+        self.some_events(run, cursor, usize::MAX)
+    }
+
+    /// The cursor that follows a run's last event.
+    pub fn last_cursor(&self, run: &RunId) -> Result<i64> {
+        let sql = "SELECT id FROM events WHERE run_id = ? ORDER BY id DESC LIMIT 1";
+        Ok(self.query(sql, [run.as_str()], |row| row.get(0))?.pop().unwrap_or(0))
+    }
+
+    /// The first `most` of [`Store::events`].
+    pub fn some_events(&self, run: &RunId, cursor: i64, most: usize) -> Result<Vec<(i64, Record)>> {
+        let sql = "SELECT id, record FROM events WHERE run_id = ? AND id > ? ORDER BY id LIMIT ?";
+        let most = i64::try_from(most).unwrap_or(i64::MAX);
         let stand_in = || {
             let message = format!("an event of run {run} is damaged");
             let event = Event::Log { level: Level::Warning, message };
             let (timestamp, run_id) = (Timestamp::now(), Some(run.clone()));
             Record { event, timestamp, task_id: None, run_id, usage: None }
         };
-        self.query(sql, (run.as_str(), cursor), |row| {
+        self.query(sql, (run.as_str(), cursor, most), |row| {
             Ok((row.get("id")?, json(row, "record").ok().flatten().unwrap_or_else(stand_in)))
         })
     }

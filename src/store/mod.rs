@@ -5,6 +5,7 @@ mod events;
 mod gates;
 mod guidance;
 mod journal;
+mod ledger;
 mod listing;
 mod loops;
 mod outbox;
@@ -24,6 +25,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::accounts::LoopRecord;
 pub(crate) use self::guidance::{GuidanceRecord, MOST_GUIDANCE, Receipt};
+pub(crate) use self::ledger::{JobId, JobIndex, Ledger};
 pub use self::loops::LoopId;
 pub use self::runs::{NewRun, Pause, Progress, RunRecord, new_run_id};
 pub use self::steps::StepRecord;

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, Row};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{LoopId, Store, json, now, time, to_json, unreadable, usage};
 use crate::model::{Outcome, Result, RunId, RunState, TaskId, Usage};
@@ -23,7 +23,7 @@ pub fn new_run_id() -> RunId {
 }
 
 /// Why a run that has ended may go on from its checkpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pause {
     /// By a signal, a crash, a fault or a busy checkout. It goes on when its task is next picked.
@@ -68,7 +68,7 @@ impl Progress {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunRecord {
     pub id: RunId,
     pub task_id: Option<TaskId>,

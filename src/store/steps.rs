@@ -1,13 +1,13 @@
 //! The steps of a run.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::runs::save;
 use super::{Progress, Store, now, time, usage};
 use crate::model::{Result, RunId, Usage};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StepRecord {
     /// From 1, in the order of starting.
     pub number: u32,

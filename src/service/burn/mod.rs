@@ -1,6 +1,7 @@
 //! `loop`, `task run` and `task approve`: checking all that can be checked, then running the loop.
 
 mod alone;
+mod approval;
 mod consult;
 mod doctor;
 mod equipment;
@@ -16,6 +17,8 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::alone::{check_workflow, run_in_place, run_workflow, run_workflow_as};
+pub use self::approval::answer;
+pub(super) use self::approval::record_answer;
 pub(super) use self::consult::consult;
 pub use self::doctor::{Check, Health, doctor};
 use self::equipment::Equipment;
@@ -35,9 +38,9 @@ use crate::gate::Gate;
 pub use crate::git::LANES;
 use crate::landing::{Lander, Recovered, Target};
 use crate::model::{
-    Error, ErrorKind, Event, Events, Record, Result, RunId, RunState, Secrets, Status, TaskId, text,
+    Error, ErrorKind, Event, Events, Record, Result, RunId, RunState, Secrets, Status, TaskId,
 };
-use crate::run::{self, Report, Runner, Waiting};
+use crate::run::{self, Report, Runner};
 use crate::store::{LoopId, Store};
 use crate::tracker::Scope;
 use crate::workflow::Library;
@@ -116,36 +119,11 @@ pub fn dry_run(project: &Project, request: &Request) -> Result<Prospect> {
     Ok(Prospect { picks, warning, passed_over: pick::passed_over(&backlog, &filter) })
 }
 
-/// Gives a task that waits a person's approval, or their reason for a rejection, and takes its run
-/// on from there. Gives `None` if a loop is running, which will do that.
-pub fn answer(
-    project: &Project,
-    task: &TaskId,
-    answer: Result<(), String>,
-    context: &Context,
-) -> Result<Option<Summary>> {
-    let (repo, backlog) = (project.repo()?, project.tracker()?.backlog()?);
-    let admitted = pick::admit(&backlog, task, &project.actors())?;
-    let nothing = || {
-        let task = text::one_line(task.as_str(), 80);
-        Error::usage(format!("task {task} has nothing that waits for approval"))
-            .hint("`cloche status` lists those that do")
-    };
-    let store = project.store()?.ok_or_else(nothing)?;
-    let held = store.runs_of(task)?.into_iter().next().ok_or_else(nothing)?;
-    let waiting = run::answer(&store, repo, (&held, &admitted), answer)?.ok_or_else(nothing)?;
-    if repo.is_locked() {
-        return Ok(None);
-    }
-    let request = Request {
-        plan: Plan { only: Some(task.clone()), ..Plan::default() },
-        branch: run::target_of(&store, &held.id)?,
-        workflow: Some(held.workflow),
-        only_lands: waiting == Waiting::ToLand,
-        ..Request::default()
-    };
-    drop(store);
-    burn(project, request, context).map(Some)
+/// Makes the checks of a loop's config, workflow and repository that need no sandbox and no lock.
+pub(super) fn check_for_tasks(project: &Project) -> Result<()> {
+    project.repo()?.check_usable()?;
+    let (config, library) = (project.config(), Library::load(project.root())?);
+    Playbook::read(config, library, &config.workflow, Purpose::Tasks, Some(project)).map(drop)
 }
 
 /// An error means that no task was claimed. Later ones are in the summary.

@@ -58,6 +58,10 @@ pub fn actionlint() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_ACTIONLINT", "actionlint").map(PathBuf::from)
 }
 
+pub fn grpcurl() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_GRPCURL", "grpcurl").map(PathBuf::from)
+}
+
 /// A folder with `bd` and `mysqld` in `bin`, and an empty MySQL database in `data`.
 pub fn beads() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BEADS", "bd and MySQL").map(PathBuf::from)

@@ -1,0 +1,233 @@
+//! `cloched` and `cloche dashboard`: a hub behind a server, until a signal.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use clap::{Args, Parser};
+use serde_json::json;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::args::Settings;
+use super::lines::Lines;
+use super::{Call, Exit, exit, out};
+use crate::config;
+use crate::daemon::{Access, Address, Identity, Server, Token};
+use crate::model::{Error, Events, Record, Result, text};
+use crate::service::hub::{Hub, Options};
+
+const EXAMPLES: &str = "\
+Examples:
+  cloched                          # then: CLOCHE_ADDR=unix: cloche list
+  cloched --listen unix:,7070      # also the dashboard and the WebSocket, on loopback
+  cloched --listen 0.0.0.0:7070 --tls-cert chain.pem --tls-key key.pem --project ~/app";
+
+/// Runs cloche's workflows, tasks and loops for clients of gRPC, a WebSocket and a web page
+#[derive(Parser)]
+#[command(name = "cloched", version, after_help = EXAMPLES)]
+pub(super) struct Daemon {
+    /// unix://PATH, HOST:PORT or a port of loopback; `unix:` is a socket in your runtime folder
+    #[arg(
+        long,
+        env = "CLOCHE_LISTEN",
+        value_name = "ADDRESS",
+        value_delimiter = ',',
+        default_value = "unix:"
+    )]
+    listen: Vec<String>,
+    /// Where accepted jobs are kept [default: ~/.local/state/cloche/cloched.db]
+    #[arg(long, env = "CLOCHE_DB", value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// Serve only this repository; may be given again [default: any that a client names]
+    #[arg(long, value_name = "FOLDER")]
+    project: Vec<PathBuf>,
+    /// The token for TCP [default: CLOCHE_TOKEN, or else one made in ~/.local/state/cloche/token]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// A certificate chain, as PEM, with which TCP speaks TLS
+    #[arg(long, env = "CLOCHE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, env = "CLOCHE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A name that clients call it by, besides those of loopback and of its certificate
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// After SIGTERM, how long live runs have to end before they are stopped at their checkpoints
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    drain: Duration,
+    /// Log one JSON event a line, on stdout
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Dashboard {
+    /// The port on loopback [default: any that is free]
+    #[arg(long, default_value = "0", hide_default_value = true)]
+    port: u16,
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn main() -> ExitCode {
+    Daemon::parse().run().map_or_else(|error| exit::fail(&error), |()| Exit::Success).into()
+}
+
+impl Daemon {
+    fn run(self) -> Result<()> {
+        let (runtime, events) = (super::burn::runtime()?, log(self.json));
+        let addresses: Vec<_> =
+            self.listen.iter().map(|it| Address::parse(it)).collect::<Result<_>>()?;
+        let access = self.access(&addresses, &events)?;
+        let signals = Signals::listen(&runtime)?;
+        let server = runtime.block_on(Server::bind(&addresses, &access))?;
+        let database =
+            self.db.map_or_else(|| Ok::<_, Error>(config::state_dir()?.join("cloched.db")), Ok)?;
+        let hub = Hub::open(Options {
+            database: Some(database),
+            projects: self.project,
+            flags: Vec::new(),
+            events: events.clone(),
+            runtime: runtime.handle().clone(),
+        })?;
+        hub.resume()?;
+        server.addresses()?.iter().for_each(|it| events.info(format!("listening on {it}")));
+        signals.serve(runtime, server, &hub, self.drain, &events)
+    }
+
+    fn access(&self, addresses: &[Address], events: &Events) -> Result<Access> {
+        if addresses.iter().all(|it| matches!(it, Address::Unix(_))) {
+            if self.token_file.is_some() || self.tls_cert.is_some() || !self.allow_host.is_empty() {
+                return Err(Error::usage("a token, TLS and host names are for TCP alone")
+                    .hint("add an address, as in `--listen unix:,7070`"));
+            }
+            return Ok(Access::default());
+        }
+        let token = match (&self.token_file, Token::from_variable()?) {
+            (Some(file), _) => Token::read(file)?,
+            (None, Some(token)) => token,
+            (None, None) => {
+                let file = Token::usual_file()?;
+                events.info(format!("the token is in {}", file.display()));
+                Token::read_or_make(&file)?
+            }
+        };
+        let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
+        let identity = files.map(|(chain, key)| Identity::read(chain, key)).transpose()?;
+        Ok(Access { token: Some(token), identity, hosts: self.allow_host.clone() })
+    }
+}
+
+impl Call {
+    pub(super) fn dashboard(&self, args: Dashboard) -> Result<()> {
+        let (runtime, events, token) = (super::burn::runtime()?, log(self.json), Token::random());
+        let hub = Hub::open(Options {
+            database: None,
+            projects: vec![self.project_with(&args.settings)?.root().to_owned()],
+            flags: args.settings.flags(),
+            events: events.clone(),
+            runtime: runtime.handle().clone(),
+        })?;
+        let signals = Signals::listen(&runtime)?;
+        let access = Access { token: Some(token.clone()), ..Access::default() };
+        let address = Address::parse(&args.port.to_string())?;
+        let server = runtime.block_on(Server::bind(&[address], &access))?;
+        let url: String = server.addresses()?.iter().map(ToString::to_string).collect();
+        let url = format!("{url}/?token={}", token.as_str());
+        self.show(&json!({ "url": url }), |_| url.clone())?;
+        let mut _page = None;
+        if !self.json {
+            out::progress("The dashboard is at that address until Ctrl-C.");
+            if !args.no_open && std::io::stdout().is_terminal() {
+                _page = open_browser(&url)
+                    .inspect_err(|it| events.warn(format!("cannot open a browser: {it}")))
+                    .ok();
+            }
+        }
+        signals.serve(runtime, server, &hub, Duration::ZERO, &events)
+    }
+}
+
+/// Other users can read a program's arguments, so the browser is given a private page that leads on.
+fn open_browser(url: &str) -> std::io::Result<tempfile::NamedTempFile> {
+    let page = tempfile::Builder::new().prefix("cloche-").suffix(".html").tempfile()?;
+    std::fs::write(&page, format!(r#"<meta http-equiv="refresh" content="0;url={url}">"#))?;
+    let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let mut command = std::process::Command::new(opener);
+    command.arg(page.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = command.spawn()?;
+    std::thread::spawn(move || child.wait());
+    Ok(page)
+}
+
+/// Lines on stderr, or JSON on stdout.
+fn log(is_json: bool) -> Events {
+    let lines = Mutex::new(Lines::default());
+    Events::new(move |record: Record| {
+        if is_json {
+            return drop(out::json(&record));
+        }
+        let line = lines.lock().unwrap_or_else(PoisonError::into_inner).of(&record);
+        // A task's lines start with its id.
+        let run = record.run_id.filter(|_| record.task_id.is_none());
+        let run = run.map(|it| format!("{it} ")).unwrap_or_default();
+        line.inspect(|line| out::progress(&format!("{run}{line}")));
+    })
+}
+
+struct Signals(mpsc::Receiver<()>);
+
+impl Signals {
+    fn listen(runtime: &Runtime) -> Result<Self> {
+        let (_runtime, (sender, receiver)) = (runtime.enter(), mpsc::channel());
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (mut signals, sender) = (signal(kind).map_err(Error::unusable)?, sender.clone());
+            runtime.spawn(async move {
+                while signals.recv().await.is_some() && sender.send(()).is_ok() {}
+            });
+        }
+        Ok(Self(receiver))
+    }
+
+    /// The first signal drains. The next stops runs at their checkpoints, and the next ends us.
+    fn serve(
+        self,
+        runtime: Runtime,
+        server: Server,
+        hub: &Arc<Hub>,
+        patience: Duration,
+        events: &Events,
+    ) -> Result<()> {
+        let closing = CancellationToken::new();
+        let (draining, closed, events) = (hub.clone(), closing.clone(), events.clone());
+        std::thread::spawn(move || {
+            let _ = self.0.recv();
+            let hub = draining.clone();
+            std::thread::spawn(move || {
+                if !patience.is_zero() && self.0.recv().is_ok() {
+                    hub.interrupt();
+                }
+                if self.0.recv().is_ok() {
+                    std::process::exit(Exit::Interrupted as i32);
+                }
+            });
+            draining.drain(patience, |count| {
+                let (jobs, time) =
+                    (text::count(count, "job"), humantime::format_duration(patience));
+                events.info(format!("taking no more work, and waiting up to {time} for {jobs}"));
+            });
+            closed.cancel();
+        });
+        let served = runtime.block_on(server.serve(hub.clone(), closing));
+        runtime.shutdown_background();
+        served
+    }
+}

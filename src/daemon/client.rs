@@ -1,0 +1,272 @@
+//! The gRPC client, for the commands that go through a daemon when `CLOCHE_ADDR` is set.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Code, Request, Response, Status};
+
+use super::grpc::convert;
+use super::proto::cloche_service_client::ClocheServiceClient;
+use super::proto::*;
+use super::{Address, Token, address, listener};
+use crate::config::Flag;
+use crate::git::files::At;
+use crate::model::{Error, Record, Result, RunId};
+use crate::service::hub::Ending;
+use crate::service::logs::Entry;
+use crate::service::runs::{Details, Overview};
+use crate::service::steer::{Guidance, Steered};
+use crate::store::RunRecord;
+
+const TIME_TO_CONNECT: Duration = Duration::from_secs(10);
+/// Longer than a run takes to stop.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
+const LONGEST_ANSWER: usize = 64 << 20;
+
+/// Its functions block.
+pub struct Client {
+    runtime: Runtime,
+    stub: ClocheServiceClient<InterceptedService<Channel, Bearer>>,
+    address: Address,
+    /// A folder of the project on the daemon's machine. Empty for all projects.
+    project: String,
+    is_for_here: bool,
+}
+
+/// A run that the daemon was asked for, once its job has ended.
+pub struct Started {
+    pub details: Details,
+    pub ending: Ending,
+}
+
+#[derive(Clone)]
+struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+impl Client {
+    /// The daemon that `CLOCHE_ADDR` names, if any, for `CLOCHE_PROJECT` or else the repository
+    /// that holds `folder`.
+    pub fn of_environment(folder: &Path) -> Result<Option<Self>> {
+        let Some(address) = variable("CLOCHE_ADDR") else { return Ok(None) };
+        let address = Address::parse(&address).map_err(|it| it.context("CLOCHE_ADDR"))?;
+        let named = variable("CLOCHE_PROJECT");
+        let is_for_here = named.is_none() && folder.ancestors().any(|it| it.join(".git").exists());
+        let here = is_for_here.then(|| folder.to_string_lossy().into_owned());
+        let project = named.or(here).unwrap_or_default();
+
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(|cause| Error::unusable(format!("cannot start: {cause}")))?;
+        let (endpoint, bearer) = way_to(&address)?;
+        let endpoint = endpoint.connect_timeout(TIME_TO_CONNECT).timeout(TIME_TO_ANSWER);
+        let channel = runtime.block_on(endpoint.connect()).map_err(|cause| {
+            Error::unusable(format!("cannot reach the daemon at {address}: {}", root_of(&cause)))
+                .hint("start `cloched`, or unset CLOCHE_ADDR to work without it")
+        })?;
+        let stub = ClocheServiceClient::with_interceptor(channel, bearer)
+            .max_decoding_message_size(LONGEST_ANSWER);
+        Ok(Some(Self { runtime, stub, address, project, is_for_here }))
+    }
+
+    /// Whether the project is the one that the command was started in, and so has the same paths.
+    pub fn is_for_here(&self) -> bool {
+        self.is_for_here
+    }
+
+    pub fn start_workflow(&self, workflow: &str, prompt: &str, flags: &[Flag]) -> Result<RunId> {
+        let settings: HashMap<_, _> =
+            flags.iter().map(|it| (it.key.to_owned(), it.value.clone())).collect();
+        let request = RunWorkflowRequest {
+            workflow_name: workflow.to_owned(),
+            project_dir: self.project.clone(),
+            prompt: prompt.to_owned(),
+            settings,
+            ..Default::default()
+        };
+        Ok(self.ask(self.stub.clone().run_workflow(request))?.run_id.into())
+    }
+
+    /// Shows what `cloche run` would of a run that was started here, until it ends.
+    pub fn attend(&self, run: &RunId, mut show: impl FnMut(&Record)) -> Result<Started> {
+        let request = StreamLogsRequest { progress: true, ..self.logs_of(run.as_str()) };
+        let shown = self.stream(request, |entry| {
+            if let Entry::Event(record) = entry {
+                show(record);
+            }
+            ControlFlow::Continue(())
+        });
+        shown.map_err(|it| {
+            it.hint(format!("the daemon keeps the run; see `cloche logs -f {run}`"))
+        })?;
+        let status = self.get_status(run.as_str())?;
+        Ok(Started { details: read(&status.json)?, ending: read(&status.ending_json)? })
+    }
+
+    pub fn list(&self) -> Result<Vec<RunRecord>> {
+        let (mut runs, project_dir) = (Vec::new(), self.project.clone());
+        let mut request = ListRunsRequest { project_dir, with_json: true, ..Default::default() };
+        loop {
+            let page = self.ask(self.stub.clone().list_runs(request.clone()))?;
+            for run in &page.runs {
+                runs.push(read(&run.json)?);
+            }
+            if page.next_page_token.is_empty() {
+                return Ok(runs);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    pub fn status(&self, run: &str) -> Result<Details> {
+        read(&self.get_status(run)?.json)
+    }
+
+    pub fn overview(&self) -> Result<Overview> {
+        let request = GetProjectRequest { project_dir: self.project.clone() };
+        read(&self.ask(self.stub.clone().get_project(request))?.json)
+    }
+
+    pub fn logs(
+        &self,
+        run: &str,
+        follow: bool,
+        show: impl FnMut(Entry) -> ControlFlow<()>,
+    ) -> Result<()> {
+        self.stream(StreamLogsRequest { no_follow: !follow, ..self.logs_of(run) }, show)
+    }
+
+    pub fn stop(&self, run: &str) -> Result<RunRecord> {
+        // A task's id may name another run by the time that this one has ended.
+        let run_id = self.get_status(run)?.run_id;
+        let request = StopRunRequest { run_id: run_id.clone(), project_dir: self.project.clone() };
+        self.ask(self.stub.clone().stop_run(request))?;
+        Ok(self.status(&run_id)?.run)
+    }
+
+    pub fn steer(&self, run: &str, guidance: &Guidance) -> Result<Steered> {
+        let request = SteerRunRequest {
+            run_id: run.to_owned(),
+            text: guidance.text.clone(),
+            now: guidance.now,
+            project_dir: self.project.clone(),
+            request_id: guidance.key.clone().unwrap_or_default(),
+        };
+        read(&self.ask(self.stub.clone().steer_run(request))?.json)
+    }
+
+    fn get_status(&self, run: &str) -> Result<GetStatusResponse> {
+        let request = GetStatusRequest { run_id: run.into(), project_dir: self.project.clone() };
+        self.ask(self.stub.clone().get_status(request))
+    }
+
+    fn logs_of(&self, run: &str) -> StreamLogsRequest {
+        let (run_id, project_dir) = (run.to_owned(), self.project.clone());
+        StreamLogsRequest { run_id, project_dir, ..Default::default() }
+    }
+
+    fn stream(
+        &self,
+        request: StreamLogsRequest,
+        mut show: impl FnMut(Entry) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let mut entries = self.ask(self.stub.clone().stream_logs(request))?;
+        while let Some(it) =
+            self.runtime.block_on(entries.message()).map_err(|it| self.explain(&it))?
+        {
+            let record = read(&it.json)?;
+            let entry = if it.is_output {
+                Entry::Output(&record, &it.message)
+            } else {
+                Entry::Event(&record)
+            };
+            if show(entry).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn ask<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+        self.runtime.block_on(call).map(Response::into_inner).map_err(|it| self.explain(&it))
+    }
+
+    fn explain(&self, status: &Status) -> Error {
+        let daemon = format!("the daemon at {}", self.address);
+        convert::error_in(status).unwrap_or_else(|| match status.code() {
+            Code::Unauthenticated => Error::unusable(format!("{daemon} did not take the token"))
+                .hint("set CLOCHE_TOKEN to the daemon's token"),
+            Code::OutOfRange => Error::usage(format!("the request is too long for {daemon}"))
+                .hint("put long text in a file of the repository, and name that in the prompt"),
+            Code::PermissionDenied => Error::unusable(format!("{daemon}: {}", status.message())),
+            _ => Error::unusable(format!("lost {daemon}: {}", root_of(status)))
+                .hint("check that `cloched` is running, and whether its address has `https://`"),
+        })
+    }
+}
+
+fn way_to(address: &Address) -> Result<(Endpoint, Bearer)> {
+    let unfit = |cause| Error::usage(format!("cannot use {address}: {}", root_of(&cause)));
+    let endpoint = Endpoint::from_shared(address.to_string()).map_err(unfit)?;
+    let (host, is_tls) = match address {
+        Address::Unix(path) => {
+            path.parent().into_iter().try_for_each(listener::check_folder)?;
+            return Ok((endpoint, Bearer(None)));
+        }
+        Address::Tcp { host, is_tls, .. } => (host, *is_tls),
+    };
+    let is_near = address::is_loopback(host);
+    if !is_near && !is_tls {
+        return Err(Error::usage("CLOCHE_ADDR: a token is not sent beyond loopback without TLS")
+            .hint("write the address as `https://HOST:PORT`"));
+    }
+    let token = match (Token::from_variable()?, Token::usual_file()) {
+        (None, Ok(file)) if is_near && file.exists() => Some(Token::read(&file)?),
+        (token, _) => token,
+    };
+    let bearer = Bearer(token.and_then(|it| format!("Bearer {}", it.as_str()).parse().ok()));
+    if !is_tls {
+        return Ok((endpoint, bearer));
+    }
+    let tls = match variable("CLOCHE_TLS_CA") {
+        Some(file) => {
+            let pem = std::fs::read(&file).at("read", file.as_ref())?;
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))
+        }
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    let tls = tls.domain_name(host.trim_matches(['[', ']']));
+    Ok((endpoint.tls_config(tls).map_err(unfit)?, bearer))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).filter(|it| !it.is_empty()).map(|it| it.to_string_lossy().into_owned())
+}
+
+fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|cause| {
+        Error::unusable(format!("cannot read the daemon's answer: {cause}"))
+            .hint("use the same version of cloche and cloched")
+    })
+}
+
+/// The outer errors of a transport say only that it failed.
+fn root_of(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |it| it.source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,0 +1,194 @@
+//! `ClocheService`, as calls of the hub.
+
+pub(super) mod convert;
+
+use std::sync::Arc;
+
+use axum::Router;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+use tonic::server::NamedService;
+use tonic::{Request, Response, Status};
+
+use self::convert::{folder, given, json, settings};
+use super::proto::cloche_service_server::{ClocheService, ClocheServiceServer};
+use super::proto::*;
+use super::{LONGEST_REQUEST, asking};
+use crate::model::{Error, Result};
+use crate::service::hub::{Hub, LoopOrder, Order, Refusal, Reply};
+use crate::service::logs::Extent;
+use crate::service::steer::Guidance;
+
+/// With these a page stays under the 4 MB that clients take unless told otherwise.
+const LONGEST_PAGE: u32 = 10_000;
+const LONGEST_PAGE_WITH_JSON: u32 = 500;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub fn routes(hub: Arc<Hub>) -> Result<Router> {
+    fn route<S: NamedService>(_: &S) -> String {
+        format!("/{}/{{method}}", S::NAME)
+    }
+    let service = ClocheServiceServer::new(Service(hub)).max_decoding_message_size(LONGEST_REQUEST);
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+    };
+    let v1 = reflection().build_v1().map_err(Error::unusable)?;
+    let v1alpha = reflection().build_v1alpha().map_err(Error::unusable)?;
+    Ok(Router::new()
+        .route_service(&route(&service), service)
+        .route_service(&route(&v1), v1)
+        .route_service(&route(&v1alpha), v1alpha))
+}
+
+pub fn is_route(path: &str) -> bool {
+    path.starts_with("/cloche.v1.") || path.starts_with("/grpc.")
+}
+
+struct Service(Arc<Hub>);
+
+impl Service {
+    async fn ask<Q: Send + 'static, T: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        work: impl FnOnce(&Arc<Hub>, Q) -> Reply<T> + Send + 'static,
+    ) -> Answer<T> {
+        let (hub, request) = (self.0.clone(), request.into_inner());
+        Ok(Response::new(asking(move || work(&hub, request)).await?))
+    }
+}
+
+/// Gives the id of the job's run.
+fn submit(hub: &Arc<Hub>, project: &str, order: Order, settings: Value, id: &str) -> Reply<String> {
+    let request = json!([project, order, settings]);
+    let key = given(id).map(|id| format!("grpc {id}"));
+    let work = || Ok(json!(hub.submit(folder(project), order, settings, key.as_deref())?.run));
+    let run = match &key {
+        Some(key) => hub.once(key, &request, work),
+        None => work(),
+    }?;
+    Ok(run.as_str().unwrap_or_default().to_owned())
+}
+
+#[tonic::async_trait]
+impl ClocheService for Service {
+    type StreamLogsStream = BoxStream<'static, Result<LogEntry, Status>>;
+
+    async fn run_workflow(&self, it: Request<RunWorkflowRequest>) -> Answer<RunWorkflowResponse> {
+        self.ask(it, |hub, mut it| {
+            it.settings.extend(given(&it.image).map(|it| ("sandbox.image".into(), it.into())));
+            let order = Order::Workflow { workflow: it.workflow_name, prompt: it.prompt };
+            let run_id =
+                submit(hub, &it.project_dir, order, settings(it.settings), &it.request_id)?;
+            Ok(RunWorkflowResponse { run_id })
+        })
+        .await
+    }
+
+    async fn run_task(&self, it: Request<RunTaskRequest>) -> Answer<RunTaskResponse> {
+        self.ask(it, |hub, it| {
+            let branch = given(&it.branch).map(Into::into);
+            let order = Order::Task { task: it.task_id.into(), branch };
+            let run_id =
+                submit(hub, &it.project_dir, order, settings(it.settings), &it.request_id)?;
+            Ok(RunTaskResponse { run_id })
+        })
+        .await
+    }
+
+    async fn get_status(&self, it: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+        self.ask(it, |hub, it| Ok(hub.turn(folder(&it.project_dir), &it.run_id)?.into())).await
+    }
+
+    async fn stream_logs(&self, it: Request<StreamLogsRequest>) -> Answer<Self::StreamLogsStream> {
+        let follower = self.ask(it, |hub, it| {
+            let extent = match (it.no_follow, it.progress) {
+                (false, false) => Extent::Follow,
+                (true, false) => Extent::SoFar,
+                (false, true) => Extent::EventsAfter(0),
+                (true, true) => {
+                    let error = Error::usage("`progress` is always followed");
+                    return Err(error.hint("leave out `no_follow`").into());
+                }
+            };
+            hub.follower(folder(&it.project_dir), &it.run_id, extent, it.progress)
+        });
+        Ok(follower.await?.map(|follower| {
+            super::items(follower).map_ok(Into::into).map_err(|it| Refusal::from(it).into()).boxed()
+        }))
+    }
+
+    async fn stop_run(&self, it: Request<StopRunRequest>) -> Answer<StopRunResponse> {
+        self.ask(it, |hub, it| {
+            hub.stop(folder(&it.project_dir), &it.run_id).map(|_| StopRunResponse {})
+        })
+        .await
+    }
+
+    async fn steer_run(&self, it: Request<SteerRunRequest>) -> Answer<SteerRunResponse> {
+        self.ask(it, |hub, it| {
+            let key = given(&it.request_id).map(|id| format!("grpc {id}"));
+            let guidance = Guidance { text: it.text, now: it.now, key };
+            let steered = hub.steer(folder(&it.project_dir), &it.run_id, &guidance)?;
+            Ok(SteerRunResponse { json: json(&steered) })
+        })
+        .await
+    }
+
+    async fn list_runs(&self, it: Request<ListRunsRequest>) -> Answer<ListRunsResponse> {
+        self.ask(it, |hub, it| {
+            let most = if it.with_json { LONGEST_PAGE_WITH_JSON } else { LONGEST_PAGE };
+            let size = if it.page_size == 0 { most } else { it.page_size.min(most) };
+            let page = hub.page(folder(&it.project_dir), given(&it.page_token), size as usize)?;
+            Ok(ListRunsResponse {
+                runs: page.runs.iter().map(|run| convert::summary(run, it.with_json)).collect(),
+                next_page_token: page.next.unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn start_loop(&self, it: Request<StartLoopRequest>) -> Answer<LoopStatus> {
+        self.ask(it, |hub, it| {
+            let count = |given: u32| (given > 0).then_some(given as usize);
+            let order = Order::Loop(LoopOrder {
+                keeps_going: it.r#continue,
+                watch: it.watch,
+                workers: count(it.jobs),
+                max_tasks: count(it.max_tasks),
+                epic: given(&it.active_epic).map(Into::into),
+                feature: given(&it.active_feature).map(Into::into),
+                labels: it.labels,
+                branch: given(&it.branch).map(Into::into),
+            });
+            submit(hub, &it.project_dir, order, settings(it.settings), &it.request_id)?;
+            Ok(hub.loop_of(folder(&it.project_dir))?.into())
+        })
+        .await
+    }
+
+    async fn stop_loop(&self, it: Request<StopLoopRequest>) -> Answer<LoopStatus> {
+        self.ask(it, |hub, it| Ok(hub.stop_loop(folder(&it.project_dir), it.now)?.into())).await
+    }
+
+    async fn get_loop(&self, it: Request<GetLoopRequest>) -> Answer<LoopStatus> {
+        self.ask(it, |hub, it| Ok(hub.loop_of(folder(&it.project_dir))?.into())).await
+    }
+
+    async fn get_project(&self, it: Request<GetProjectRequest>) -> Answer<GetProjectResponse> {
+        self.ask(it, |hub, it| Ok(hub.overview(folder(&it.project_dir))?.into())).await
+    }
+
+    async fn list_projects(
+        &self,
+        it: Request<ListProjectsRequest>,
+    ) -> Answer<ListProjectsResponse> {
+        self.ask(it, |hub, _| {
+            let project_dirs = hub.projects()?.iter().map(|it| it.display().to_string()).collect();
+            Ok(ListProjectsResponse { project_dirs })
+        })
+        .await
+    }
+}

@@ -1,0 +1,74 @@
+//! The transports over a [`Hub`]: gRPC, WebSocket and the dashboard on one listener, and the client.
+
+mod address;
+mod client;
+mod grpc;
+mod guard;
+mod listener;
+mod server;
+mod tls;
+mod token;
+mod web;
+mod ws;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt, stream};
+
+pub use self::address::Address;
+pub use self::client::{Client, Started};
+pub use self::server::{Access, Server};
+pub use self::tls::Identity;
+pub use self::token::Token;
+use crate::model::{Error, Result};
+use crate::service::hub::{Follower, Hub, Reply};
+use crate::service::logs::{self, Extent, Item};
+
+/// The messages and stubs of `proto/cloche/v1/cloche.proto`.
+pub mod proto {
+    tonic::include_proto!("cloche.v1");
+
+    pub(super) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("cloche");
+}
+
+/// The most that a client may send in one message or request.
+const LONGEST_REQUEST: usize = 1 << 20;
+
+/// Does what blocks, as all of a hub's functions may.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| {
+        Err(Error::unusable("the request met a bug in cloche").hint("please report it"))
+    })
+}
+
+/// The same, keeping the ground of a refusal.
+async fn asking<T: Send + 'static>(work: impl FnOnce() -> Reply<T> + Send + 'static) -> Reply<T> {
+    blocking(|| Ok(work())).await?
+}
+
+/// A run's whole log, replayed and then followed.
+pub fn follow(
+    hub: Arc<Hub>,
+    folder: Option<PathBuf>,
+    run: String,
+) -> impl Stream<Item = Result<Item>> {
+    let open = move || Ok(hub.follower(folder.as_deref(), &run, Extent::Follow, false)?);
+    stream::once(blocking(open)).map_ok(items).try_flatten()
+}
+
+/// Nothing is read until the reader wants it, so a slow one costs one batch of memory.
+fn items(follower: Follower) -> impl Stream<Item = Result<Item>> {
+    let batches = stream::try_unfold(Some(follower), |follower| async {
+        let Some(mut follower) = follower else { return Ok::<_, Error>(None) };
+        let (batch, follower) = blocking(move || Ok((follower.poll()?, follower))).await?;
+        if batch.entries.is_empty() && !batch.is_over {
+            tokio::time::sleep(logs::POLL).await;
+        }
+        let entries = stream::iter(batch.entries.into_iter().map(Ok));
+        Ok(Some((entries, (!batch.is_over).then_some(follower))))
+    });
+    batches.try_flatten()
+}

@@ -1,0 +1,98 @@
+//! A run's stored events, as those of a turn.
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Sender;
+
+use crate::daemon::{asking, items};
+use crate::model::{Error, Event, RunId, RunState};
+use crate::service::hub::{Hub, Reply};
+use crate::service::logs::{Extent, Item};
+
+/// A turn's first and last events are not stored. So that they have cursors too, those of stored
+/// events are spread out: `turn_ended` takes the one after the event before it.
+const ACCEPTED: i64 = 1;
+
+pub fn cursor_of(stored: i64) -> i64 {
+    2 * stored + 2
+}
+
+fn stored_at(cursor: i64) -> i64 {
+    (cursor / 2 - 1).max(0)
+}
+
+pub struct Subscription {
+    pub turn: RunId,
+    /// That of the last event that the client has.
+    pub cursor: i64,
+    /// Whether it is from `turn.subscribe`.
+    pub is_asked_for: bool,
+}
+
+impl Subscription {
+    pub async fn send(self, hub: Arc<Hub>, to: Sender<Value>) {
+        if let Err(refusal) = self.try_send(hub, &to).await {
+            let error = super::described(refusal);
+            let _ = to
+                .send(json!({ "event": "turn_lost", "turn_id": self.turn, "error": error }))
+                .await;
+        }
+    }
+
+    async fn try_send(&self, hub: Arc<Hub>, to: &Sender<Value>) -> Reply<()> {
+        let send = async |name: &str, cursor: i64, fields: Value| {
+            let mut frame = json!({ "event": name, "turn_id": self.turn, "cursor": cursor });
+            if let (Some(frame), Value::Object(fields)) = (frame.as_object_mut(), fields) {
+                frame.extend(fields.into_iter().filter(|(key, _)| key != "type"));
+            }
+            to.send(frame).await.map_err(|_| Error::interrupted())
+        };
+        let look = async || {
+            let (hub, turn) = (hub.clone(), self.turn.clone());
+            asking(move || hub.turn(None, turn.as_str())).await.map(|it| it.details.run)
+        };
+        if self.cursor < ACCEPTED {
+            let run = look().await?;
+            let fields = json!({ "timestamp": run.started_at, "task_id": run.task_id, "workflow": run.workflow });
+            send("turn_accepted", ACCEPTED, fields).await?;
+        }
+        let mut last = stored_at(self.cursor);
+        let run = loop {
+            let (hub, turn) = (hub.clone(), self.turn.clone());
+            let open = move || hub.follower(None, turn.as_str(), Extent::EventsAfter(last), false);
+            let mut items = std::pin::pin!(items(asking(open).await?));
+            while let Some(Item { cursor, record, .. }) = items.try_next().await? {
+                let fields = json!(record);
+                let name = match record.event {
+                    _ if cursor == last => None,
+                    Event::StepStarted { .. } => Some("agent_begin"),
+                    Event::StepCompleted { .. } => Some("agent_end"),
+                    Event::RunCompleted { .. } | Event::TaskFinished(_) => None,
+                    Event::TaskStarted { .. } => None,
+                    _ => fields["type"].as_str(),
+                };
+                last = cursor;
+                if let Some(name) = name {
+                    send(name, cursor_of(cursor), fields.clone()).await?;
+                }
+            }
+            // It may have been taken on again in this instant.
+            let run = look().await?;
+            if !matches!(run.state, RunState::Running | RunState::Pending) {
+                break run;
+            }
+        };
+        if cursor_of(last) + 1 > self.cursor {
+            let mut fields = json!(run);
+            fields["timestamp"] = json!(run.completed_at);
+            if let Some(fields) = fields.as_object_mut() {
+                let id = fields.shift_remove("id");
+                fields.insert("run_id".to_owned(), id.unwrap_or_default());
+            }
+            send("turn_ended", cursor_of(last) + 1, fields).await?;
+        }
+        Ok(())
+    }
+}

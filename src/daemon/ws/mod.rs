@@ -1,0 +1,193 @@
+//! The WebSocket: requests and replies as JSON frames, with the events of turns between them.
+
+mod events;
+mod operations;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::task::{AbortHandle, JoinSet};
+
+use self::operations::{Done, Following, OPERATIONS};
+use super::{LONGEST_REQUEST, asking};
+use crate::model::{Error, RunId};
+use crate::service::hub::{Ground, Hub, Refusal, Reply};
+
+pub const PATH: &str = "/ws";
+const VERSION: u32 = 1;
+/// Beyond this, the next request is not read until one is answered.
+const MOST_REQUESTS: usize = 32;
+const MOST_FOLLOWED: usize = 256;
+const LONGEST_ID: usize = 200;
+/// A ping shows up a client that has gone without a word, and keeps proxies from hanging up.
+const PING: Duration = Duration::from_secs(30);
+
+/// A connection's share of the listener.
+pub type Place = Arc<OwnedSemaphorePermit>;
+
+pub async fn upgrade(
+    State(hub): State<Arc<Hub>>,
+    Extension(place): Extension<Place>,
+    socket: WebSocketUpgrade,
+) -> Response {
+    let socket = socket.max_message_size(LONGEST_REQUEST).max_frame_size(LONGEST_REQUEST);
+    socket.on_upgrade(|socket| async move {
+        let _place = place;
+        let _ = converse(hub, socket).await;
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    #[serde(default)]
+    id: Value,
+    operation: String,
+    #[serde(default)]
+    input: Value,
+    #[serde(default)]
+    settings: Value,
+}
+
+struct Conversation {
+    hub: Arc<Hub>,
+    /// What keeps this client's request ids apart from others'. `None` until its hello.
+    client: Option<String>,
+    requests: JoinSet<(Value, Reply<Done>)>,
+    followers: JoinSet<()>,
+    followed: HashMap<RunId, AbortHandle>,
+    /// It is short, so that a client that does not read holds up only its own followers.
+    events: mpsc::Sender<Value>,
+}
+
+async fn converse(hub: Arc<Hub>, mut socket: WebSocket) -> Result<(), axum::Error> {
+    let (sender, mut events) = mpsc::channel(16);
+    let mut talk = Conversation {
+        hub,
+        client: None,
+        requests: JoinSet::new(),
+        followers: JoinSet::new(),
+        followed: HashMap::new(),
+        events: sender,
+    };
+    let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + PING, PING);
+    loop {
+        let frame = tokio::select! {
+            message = socket.recv(), if talk.requests.len() < MOST_REQUESTS => {
+                match message.transpose()? {
+                    None => return Ok(()),
+                    Some(Message::Text(text)) => talk.hear(text.as_bytes()),
+                    Some(Message::Binary(bytes)) => talk.hear(&bytes),
+                    Some(_) => None,
+                }
+            }
+            Some(Ok((id, done))) = talk.requests.join_next() => Some(talk.answer(id, done)),
+            Some(event) = events.recv() => Some(event),
+            Some(_) = talk.followers.join_next() => None,
+            _ = pings.tick() => {
+                socket.send(Message::Ping(Default::default())).await?;
+                None
+            }
+        };
+        if let Some(frame) = frame {
+            socket.send(Message::text(frame.to_string())).await?;
+        }
+    }
+}
+
+impl Conversation {
+    /// Gives the reply, unless that takes time.
+    fn hear(&mut self, frame: &[u8]) -> Option<Value> {
+        let request = match serde_json::from_slice::<Request>(frame) {
+            Ok(request) => request,
+            Err(cause) => {
+                let id = serde_json::from_slice::<Value>(frame).unwrap_or_default()["id"].clone();
+                let error = Error::usage(format!("that is not a request: {cause}"));
+                let error = error.hint(r#"send {"id": …, "operation": …, "input": {…}}"#);
+                return Some(refuse(id, error.into()));
+            }
+        };
+        let id = request.id.clone();
+        let has_id = (id.is_string() || id.is_number()) && id.to_string().len() <= LONGEST_ID;
+        let client = match (&self.client, request.operation.as_str()) {
+            (None, "client.hello") => return Some(self.greet(&request)),
+            (Some(client), operation) if has_id && operation != "client.hello" => client.clone(),
+            (client, operation) => {
+                let error = match client {
+                    None => Error::usage("the first request must be `client.hello`"),
+                    Some(_) if operation == "client.hello" => Error::usage("hello has been said"),
+                    Some(_) => Error::usage("the request has no `id`")
+                        .hint(format!("give a string of up to {LONGEST_ID} bytes, or a number")),
+                };
+                return Some(refuse(id, error.into()));
+            }
+        };
+        let hub = self.hub.clone();
+        // It begins at once, and is done even if the client has gone by then.
+        let done = tokio::spawn(asking(move || operations::perform(&hub, &client, request)));
+        self.requests.spawn(async move {
+            (id, done.await.unwrap_or_else(|_| Err(Error::interrupted().into())))
+        });
+        None
+    }
+
+    fn greet(&mut self, hello: &Request) -> Value {
+        let name = &hello.input["client_id"];
+        self.client = Some(name.to_string());
+        json!({
+            "id": hello.id,
+            "operation": "server.hello",
+            "result": {
+                "protocol": VERSION,
+                "version": env!("CARGO_PKG_VERSION"),
+                "capabilities": OPERATIONS,
+                "max_message_bytes": LONGEST_REQUEST,
+            },
+        })
+    }
+
+    /// The reply goes out before any event that follows from it, as one task sends both.
+    fn answer(&mut self, id: Value, done: Reply<Done>) -> Value {
+        match done.and_then(|Done { result, following }| self.follow(following).map(|()| result)) {
+            Ok(result) => json!({ "id": id, "result": result }),
+            Err(refusal) => refuse(id, refusal),
+        }
+    }
+
+    fn follow(&mut self, following: Following) -> Reply<()> {
+        self.followed.retain(|_, task| !task.is_finished());
+        match following {
+            Following::AsBefore => {}
+            Following::End(turn) => self.followed.remove(&turn).iter().for_each(AbortHandle::abort),
+            // To start again would repeat events, or put them out of order.
+            Following::Begin(it) if !it.is_asked_for && self.followed.contains_key(&it.turn) => {}
+            Following::Begin(_) if self.followed.len() >= MOST_FOLLOWED => {
+                let error = Error::usage(format!("this connection follows {MOST_FOLLOWED} turns"));
+                return Err(Ground::Unavailable.because(error.hint("send it again on another")));
+            }
+            Following::Begin(subscription) => {
+                let turn = subscription.turn.clone();
+                let sending = subscription.send(self.hub.clone(), self.events.clone());
+                let earlier = self.followed.insert(turn, self.followers.spawn(sending));
+                earlier.iter().for_each(AbortHandle::abort);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse(id: Value, refusal: Refusal) -> Value {
+    json!({ "id": id, "error": described(refusal) })
+}
+
+fn described(Refusal { ground, error }: Refusal) -> Value {
+    json!({ "type": ground, "message": error.message, "hints": error.hints })
+}

@@ -1,0 +1,193 @@
+//! Each operation, as a call of the hub.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Request;
+use super::events::{Subscription, cursor_of};
+use crate::model::{Error, RunId, TaskId, text};
+use crate::service::hub::{Hub, Listed, Order, Reply, Response};
+use crate::service::steer::Guidance;
+
+pub const OPERATIONS: &[&str] = &[
+    "turn.create",
+    "turn.prompt",
+    "turn.steer",
+    "turn.abort_and_prompt",
+    "turn.stop",
+    "turn.approve",
+    "turn.reject",
+    "turn.list",
+    "turn.get_one",
+    "turn.subscribe",
+    "turn.unsubscribe",
+];
+const USUAL_PAGE: usize = 50;
+const LONGEST_PAGE: usize = 500;
+
+pub struct Done {
+    pub result: Value,
+    pub following: Following,
+}
+
+/// What becomes of the turns whose events the connection is sent.
+pub enum Following {
+    AsBefore,
+    Begin(Subscription),
+    End(RunId),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Create {
+    project_dir: Option<PathBuf>,
+    task_id: Option<TaskId>,
+    branch: Option<String>,
+    #[serde(alias = "workflow_name")]
+    workflow: Option<String>,
+    prompt: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tell {
+    #[serde(alias = "run_id")]
+    turn_id: String,
+    #[serde(alias = "prompt")]
+    text: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Name {
+    #[serde(alias = "run_id")]
+    turn_id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Subscribe {
+    #[serde(alias = "run_id")]
+    turn_id: String,
+    #[serde(default)]
+    cursor: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct List {
+    project_dir: Option<PathBuf>,
+    limit: Option<std::num::NonZeroUsize>,
+    page_token: Option<String>,
+}
+
+pub fn perform(hub: &Arc<Hub>, client: &str, request: Request) -> Reply<Done> {
+    let operation = request.operation.as_str();
+    if !OPERATIONS.contains(&operation) {
+        let error = Error::usage(format!("unknown operation `{}`", text::one_line(operation, 80)));
+        return Err(error.hint(format!("there are {}", OPERATIONS.join(", "))).into());
+    }
+    if !request.settings.is_null() && request.settings != json!({}) && operation != "turn.create" {
+        let error = Error::usage(format!("`{operation}` takes no `settings`"));
+        return Err(error.hint("a turn keeps those of its `turn.create`").into());
+    }
+    let plain = |result| Ok(Done { result, following: Following::AsBefore });
+    match operation {
+        "turn.list" => {
+            let List { project_dir, limit, page_token } = input(&request)?;
+            let limit = limit.map_or(USUAL_PAGE, usize::from).min(LONGEST_PAGE);
+            let page = hub.page(project_dir.as_deref(), page_token.as_deref(), limit)?;
+            let turns = page.runs.iter().map(|Listed { project, run }| placed(json!(run), project));
+            plain(json!({ "turns": turns.collect::<Value>(), "next_page_token": page.next }))
+        }
+        "turn.get_one" => {
+            let turn = hub.turn(None, &input::<Name>(&request)?.turn_id)?;
+            plain(placed(json!(turn.details), &turn.project))
+        }
+        "turn.subscribe" => {
+            let Subscribe { turn_id, cursor } = input(&request)?;
+            let (turn, state) = hub.name_and_state(&turn_id)?;
+            let result = json!({ "turn_id": turn, "state": state });
+            let subscription = Subscription { turn, cursor: cursor.into(), is_asked_for: true };
+            Ok(Done { result, following: Following::Begin(subscription) })
+        }
+        "turn.unsubscribe" => {
+            let (turn, _) = hub.name_and_state(&input::<Name>(&request)?.turn_id)?;
+            Ok(Done { result: json!({ "turn_id": turn }), following: Following::End(turn) })
+        }
+        _ => {
+            let key = format!("ws {client} {}", request.id);
+            let asked = json!([operation, request.input, request.settings]);
+            let result = hub.once(&key, &asked, || change(hub, &request, &key))?;
+            let start = result["turn_id"].as_str().zip(result["cursor"].as_i64());
+            let following = start.map_or(Following::AsBefore, |(turn, cursor)| {
+                Following::Begin(Subscription { turn: turn.into(), cursor, is_asked_for: false })
+            });
+            Ok(Done { result, following })
+        }
+    }
+}
+
+/// A result with a `cursor` is followed by the turn's events from there on.
+fn change(hub: &Arc<Hub>, request: &Request, key: &str) -> Reply<Value> {
+    let respond = |turn: &str, response| hub.respond_to_run(None, turn, response, Some(key));
+    let job = match request.operation.as_str() {
+        "turn.create" => create(hub, request, key),
+        "turn.prompt" => {
+            input(request).and_then(|it: Tell| respond(&it.turn_id, Response::Answer(it.text)))
+        }
+        "turn.reject" => {
+            input(request).and_then(|it: Tell| respond(&it.turn_id, Response::Reject(it.text)))
+        }
+        "turn.approve" => {
+            input(request).and_then(|it: Name| respond(&it.turn_id, Response::Approve))
+        }
+        "turn.stop" => {
+            let run = hub.stop(None, &input::<Name>(request)?.turn_id)?;
+            return Ok(json!({ "turn_id": run.id, "state": run.state }));
+        }
+        operation => {
+            let Tell { turn_id, text } = input(request)?;
+            let now = operation == "turn.abort_and_prompt";
+            let (turn, _) = hub.name_and_state(&turn_id)?;
+            hub.steer(None, turn.as_str(), &Guidance { text, now, key: Some(key.to_owned()) })?;
+            return Ok(json!({ "turn_id": turn, "now": now }));
+        }
+    }?;
+    let cursor = if job.cursor == 0 { 0 } else { cursor_of(job.cursor) };
+    Ok(json!({ "turn_id": job.run, "cursor": cursor }))
+}
+
+fn create(hub: &Arc<Hub>, request: &Request, key: &str) -> Reply<crate::service::hub::Job> {
+    let Create { project_dir, task_id, branch, workflow, prompt } = input(request)?;
+    let order = match (task_id, branch, workflow, prompt) {
+        (Some(task), branch, None, None) => Order::Task { task, branch },
+        (None, None, Some(workflow), prompt) => {
+            Order::Workflow { workflow, prompt: prompt.unwrap_or_default() }
+        }
+        _ => {
+            return Err(Error::usage("a turn is for a task or for a workflow")
+                .hint("give `task_id` and maybe `branch`, or `workflow` and maybe `prompt`")
+                .hint(r#"a task's workflow is a setting: "settings": {"workflow": "quick"}"#)
+                .into());
+        }
+    };
+    hub.submit(project_dir.as_deref(), order, request.settings.clone(), Some(key))
+}
+
+fn input<T: DeserializeOwned>(request: &Request) -> Reply<T> {
+    let input = if request.input.is_null() { &json!({}) } else { &request.input };
+    T::deserialize(input).map_err(|cause| {
+        Error::usage(format!("the input of `{}`: {cause}", request.operation)).into()
+    })
+}
+
+fn placed(mut run: Value, project: &std::path::Path) -> Value {
+    run["turn_id"] = run["id"].clone();
+    run["project_dir"] = project.to_string_lossy().into();
+    run
+}

@@ -1,0 +1,186 @@
+//! Finding and listing runs, across projects, with those that have yet to start.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Ending, Ground, Hub, Job, Reply};
+use crate::model::{Error, ErrorKind, RunId, RunState, text};
+use crate::service::Project;
+use crate::service::runs::{self, Details, Overview};
+use crate::store::{JobId, RunRecord};
+
+/// A run in full.
+pub struct Turn {
+    pub project: PathBuf,
+    pub details: Details,
+    /// How its job ended, if this hub had one for it.
+    pub ending: Option<Ending>,
+}
+
+pub struct Listed {
+    pub project: PathBuf,
+    pub run: RunRecord,
+}
+
+pub struct Page {
+    /// Newest first.
+    pub runs: Vec<Listed>,
+    /// The token of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// The last that has been listed of each source.
+#[derive(Default, Serialize, Deserialize)]
+struct Place {
+    job: Option<JobId>,
+    runs: BTreeMap<PathBuf, RunId>,
+}
+
+pub(super) struct Found {
+    pub project: Arc<Project>,
+    record: RunRecord,
+    /// Whether the record is from the project's store, and not a job's stand-in.
+    pub is_stored: bool,
+    pub job: Option<(JobId, Job)>,
+}
+
+impl Found {
+    pub fn open_job(&self) -> Option<JobId> {
+        self.job.as_ref().filter(|(_, job)| job.ending.is_none()).map(|(id, _)| *id)
+    }
+
+    /// A run that has ended is pending again while a job is about to take it on.
+    pub fn record(&self) -> RunRecord {
+        let mut record = self.record.clone();
+        let is_owed = self.job.as_ref().is_some_and(|(_, job)| {
+            let is_as_seen = job.seen == Some((record.id.clone(), record.completed_at));
+            let was_cut_short = record.state == RunState::Cancelled && !job.is_stopped;
+            job.ending.is_none() && (is_as_seen || was_cut_short)
+        });
+        if is_owed && record.state != RunState::Running {
+            (record.state, record.outcome, record.pause) = (RunState::Pending, None, None);
+        }
+        record
+    }
+}
+
+impl Hub {
+    /// `name` is as for `cloche status`. A whole id is found in any project.
+    pub fn turn(&self, folder: Option<&Path>, name: &str) -> Reply<Turn> {
+        let found = self.locate(folder, name)?;
+        let run = found.record();
+        let details = match found.is_stored {
+            true => Details { run: run.clone(), ..runs::status(&found.project, run.id.as_str())? },
+            false => Details { run, steps: Vec::new(), session: serde_json::Value::Null },
+        };
+        let ending = found.job.and_then(|(_, job)| job.ending);
+        Ok(Turn { project: found.project.root().to_owned(), details, ending })
+    }
+
+    /// The whole id of the run that `name` stands for, in any project.
+    pub fn name_and_state(&self, name: &str) -> Reply<(RunId, RunState)> {
+        let found = self.locate(None, name)?;
+        let RunRecord { id, state, .. } = found.record();
+        let promised = found.job.map(|(_, job)| job.run).filter(|it| it.as_str() == name);
+        Ok((promised.unwrap_or(id), state))
+    }
+
+    pub fn overview(&self, folder: Option<&Path>) -> Reply<Overview> {
+        Ok(runs::overview(&*self.project(&self.chosen(folder)?)?)?)
+    }
+
+    /// Up to `limit` runs of the project in `folder`, or of all, after those of an earlier page.
+    pub fn page(&self, folder: Option<&Path>, token: Option<&str>, limit: usize) -> Reply<Page> {
+        let mut place = token.map(read_token).transpose()?.unwrap_or_default();
+        let projects = self.scope(folder)?;
+        // Each source is newest first, and has one more than can be taken, if it has that many.
+        let mut sources = vec![Vec::new()];
+        for (id, job) in self.ledger.runless_jobs::<Job>(place.job.unwrap_or(JobId::MAX))? {
+            if projects.iter().any(|it| it.root() == job.project) {
+                sources[0].push((Some(id), Listed { run: job.stand_in(), project: job.project }));
+            }
+        }
+        for project in &projects {
+            let root = project.root();
+            let runs = runs::page(project, place.runs.get(root), limit + 1)?;
+            // A run is stored a moment before its job hears of it.
+            sources[0].retain(|(_, job)| !runs.iter().any(|it| it.id == job.run.id));
+            let listed = |run| (None, Listed { project: root.to_owned(), run });
+            sources.push(runs.into_iter().map(listed).collect());
+        }
+        sources.iter_mut().for_each(|it| it.reverse());
+        let mut runs = Vec::new();
+        while runs.len() < limit {
+            let newest =
+                sources.iter_mut().max_by_key(|it| it.last().map(|it| it.1.run.started_at));
+            let Some((job, listed)) = newest.and_then(Vec::pop) else { break };
+            match job {
+                Some(id) => place.job = Some(id),
+                None => _ = place.runs.insert(listed.project.clone(), listed.run.id.clone()),
+            }
+            runs.push(listed);
+        }
+        let has_more = sources.iter().any(|it| !it.is_empty());
+        let next = serde_json::to_vec(&place).ok().filter(|_| has_more);
+        Ok(Page { runs, next: next.map(|it| text::hex(&it)) })
+    }
+
+    pub(super) fn locate(&self, folder: Option<&Path>, name: &str) -> Reply<Found> {
+        if let Some((id, job)) = self.job_of(name)? {
+            let project = self.project(&job.project)?;
+            let run = job.actual_run.as_ref().unwrap_or(&job.run);
+            match (find(&project, run.as_str())?.ok(), &job.actual_run) {
+                // It has been pruned.
+                (None, Some(_)) => {}
+                (stored, _) => {
+                    let is_stored = stored.is_some();
+                    let record = stored.unwrap_or_else(|| job.stand_in());
+                    return Ok(Found { project, record, is_stored, job: Some((id, job)) });
+                }
+            }
+        }
+        let (mut found, mut miss) = (Vec::new(), None);
+        for project in self.scope(folder)? {
+            match find(&project, name)? {
+                Ok(record) => found.push((project, record)),
+                Err(error) => miss = Some(error),
+            }
+        }
+        let shown = text::one_line(name, 80);
+        match found.pop() {
+            Some((project, record)) if found.is_empty() => Ok(Found {
+                job: self.job_of(record.id.as_str())?,
+                project,
+                record,
+                is_stored: true,
+            }),
+            Some(_) => Err(Error::usage(format!("`{shown}` names runs of several projects"))
+                .hint("give a run's whole id, or name the project")
+                .into()),
+            None => Err(Ground::NotFound.because(miss.unwrap_or_else(|| {
+                Error::usage(format!("there is no run `{shown}`")).hint("list the runs")
+            }))),
+        }
+    }
+}
+
+/// The inner error says that no one run has the name.
+fn find(project: &Project, name: &str) -> Reply<Result<RunRecord, Error>> {
+    match runs::find(project, name) {
+        Err(error) if error.kind != ErrorKind::Usage => Err(error.into()),
+        found => Ok(found.map(|(_, run)| run)),
+    }
+}
+
+fn read_token(token: &str) -> Reply<Place> {
+    let byte = |at| u8::from_str_radix(token.get(at..at + 2)?, 16).ok();
+    let bytes: Option<Vec<u8>> = (0..token.len()).step_by(2).map(byte).collect();
+    bytes.and_then(|it| serde_json::from_slice(&it).ok()).ok_or_else(|| {
+        Error::usage("the page token is not one of ours")
+            .hint("give the token of the page before, or none for the first")
+            .into()
+    })
+}

@@ -1,0 +1,153 @@
+//! The service behind `cloched` and the dashboard: it accepts jobs for several projects, runs them
+//! in the background, and takes them up again after a restart.
+//!
+//! A job is stored before it is acknowledged, and has a run's id from then on. All that is known of
+//! the run itself is read from its project's store, so runs that other processes make show too.
+
+mod accept;
+mod control;
+mod follow;
+mod job;
+mod look;
+mod once;
+mod perform;
+mod projects;
+mod refusal;
+mod schedule;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+pub use self::follow::Follower;
+pub use self::job::{Ending, Job, LoopOrder, Order, Response, Tally};
+pub use self::look::{Listed, Page, Turn};
+pub use self::refusal::{Ground, Refusal, Reply};
+use crate::config::Flag;
+use crate::model::{Events, Result};
+use crate::store::{JobId, Ledger};
+
+pub struct Options {
+    /// Where jobs are kept. With `None` they end with the process.
+    pub database: Option<PathBuf>,
+    /// The only projects to serve. With none, it serves any that a client names.
+    pub projects: Vec<PathBuf>,
+    /// Laid over every project's config.
+    pub flags: Vec<Flag>,
+    /// Is given the events of every job, and the hub's own.
+    pub events: Events,
+    pub runtime: Handle,
+}
+
+/// Its functions block.
+pub struct Hub {
+    ledger: Ledger,
+    only: Vec<PathBuf>,
+    flags: Vec<Flag>,
+    events: Events,
+    runtime: Handle,
+    known: Mutex<projects::Known>,
+    state: Mutex<State>,
+    /// The keys of the requests that are being answered.
+    answering: Mutex<HashSet<String>>,
+    answered: Condvar,
+    /// Told when a job or a thread ends.
+    changed: Condvar,
+    /// Cancelling it interrupts every job, which stays open for the next daemon.
+    shutdown: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    /// In the order of acceptance.
+    open: BTreeMap<JobId, Open>,
+    /// The projects for which a thread is working through tasks and loops.
+    clerks: HashSet<PathBuf>,
+    /// The last loop of each project that has ended.
+    last_loops: BTreeMap<PathBuf, Job>,
+    is_draining: bool,
+}
+
+struct Open {
+    job: Job,
+    /// Set while a thread is at work on it.
+    interrupt: Option<CancellationToken>,
+}
+
+impl Hub {
+    /// No job starts until [`Hub::resume`].
+    pub fn open(options: Options) -> Result<Arc<Self>> {
+        let Options { database, projects, flags, events, runtime } = options;
+        let hub = Arc::new(Self {
+            ledger: database.as_deref().map_or_else(Ledger::in_memory, Ledger::open)?,
+            only: projects.iter().map(|it| projects::find_root(it)).collect::<Result<_>>()?,
+            flags,
+            events,
+            runtime,
+            known: Mutex::default(),
+            state: Mutex::default(),
+            answering: Mutex::default(),
+            answered: Condvar::new(),
+            changed: Condvar::new(),
+            shutdown: CancellationToken::new(),
+        });
+        for root in &hub.only {
+            hub.reload(root).map_err(|error| error.context(root.display()))?;
+        }
+        Ok(hub)
+    }
+
+    /// The jobs of a project that have been accepted, and whose runs have yet to start.
+    pub fn waiting(&self, folder: &Path) -> Reply<Vec<Job>> {
+        let root = self.root_of(folder)?;
+        let waits = |it: &&Open| {
+            let Open { job, interrupt } = it;
+            job.project == root
+                && !job.is_loop()
+                && (interrupt.is_none() || job.actual_run.is_none())
+        };
+        Ok(self.state().open.values().filter(waits).map(|it| it.job.clone()).collect())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        locked(&self.state)
+    }
+
+    /// Changes an open job, and stores it. A job that has ended is left alone.
+    fn amend(&self, id: JobId, change: impl FnOnce(&mut Job)) -> Result<()> {
+        let mut state = self.state();
+        let Some(Open { job, .. }) = state.open.get_mut(&id) else { return Ok(()) };
+        change(job);
+        let saved = self.ledger.save_job(id, job.index(), job);
+        if job.ending.is_some()
+            && let Some(Open { job, .. }) = state.open.remove(&id)
+        {
+            if job.is_loop() {
+                state.last_loops.insert(job.project.clone(), job);
+            }
+            self.changed.notify_all();
+        }
+        saved
+    }
+
+    /// The open job for the run of this id, or else its last.
+    fn job_of(&self, run: &str) -> Result<Option<(JobId, Job)>> {
+        let state = self.state();
+        match state.open.iter().rfind(|(_, it)| it.job.is_named(run)) {
+            Some((id, open)) => Ok(Some((*id, open.job.clone()))),
+            None => self.ledger.last_job_of(run),
+        }
+        .map(|found| found.filter(|(_, job): &(_, Job)| self.serves(job) && !job.is_loop()))
+    }
+
+    fn serves(&self, job: &Job) -> bool {
+        self.only.is_empty() || self.only.contains(&job.project)
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

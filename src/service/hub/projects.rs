@@ -1,0 +1,141 @@
+//! The projects that a hub serves, each with the last config that read well.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::{Ground, Hub, Reply, locked};
+use crate::git::Repo;
+use crate::git::files::At;
+use crate::model::{Error, Result};
+use crate::service::Project;
+use crate::store::Store;
+
+/// How old a config may be that is only used for looking.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub(super) type Known = BTreeMap<PathBuf, Entry>;
+
+pub(super) struct Entry {
+    project: Arc<Project>,
+    read_at: Instant,
+    /// Why the config on disk is not the one in use.
+    warning: Option<String>,
+    /// One connection serves all who follow its runs.
+    store: Weak<Store>,
+}
+
+impl Hub {
+    /// The roots of the projects that it serves.
+    pub fn projects(&self) -> Result<Vec<PathBuf>> {
+        let mut roots = match self.only.is_empty() {
+            true => self.ledger.projects()?,
+            false => self.only.clone(),
+        };
+        roots.retain(|it| it.is_dir());
+        Ok(roots)
+    }
+
+    /// The project that holds `folder`, for looking at.
+    pub fn project(&self, folder: &Path) -> Reply<Arc<Project>> {
+        let root = self.root_of(folder)?;
+        let known = locked(&self.known);
+        match known.get(&root).filter(|it| it.read_at.elapsed() < FRESH) {
+            Some(entry) => Ok(entry.project.clone()),
+            None => {
+                drop(known);
+                Ok(self.reload(&root)?.0)
+            }
+        }
+    }
+
+    /// The project with its config as it is now, or else the last good one and a warning.
+    pub(super) fn reload(&self, root: &Path) -> Result<(Arc<Project>, Option<String>)> {
+        let opened = Project::open(root, &self.flags).map(Arc::new);
+        let mut known = locked(&self.known);
+        let (project, warning) = match (opened, known.get(root)) {
+            (Ok(project), _) => (project, None),
+            (Err(error), None) => return Err(error),
+            (Err(error), Some(entry)) => {
+                let warning = format!("the old config stays, as the new one is broken: {error}");
+                if entry.warning.as_ref() != Some(&warning) {
+                    self.events.warn(format!("{}: {warning}", root.display()));
+                }
+                (entry.project.clone(), Some(warning))
+            }
+        };
+        let store = known.get(root).map(|it| it.store.clone()).unwrap_or_default();
+        let (kept, read_at) = (project.clone(), Instant::now());
+        let entry = Entry { project: kept, read_at, warning: warning.clone(), store };
+        if known.insert(root.to_owned(), entry).is_none() {
+            self.ledger.add_project(&root.to_string_lossy())?;
+        }
+        Ok((project, warning))
+    }
+
+    /// `None` if nothing has run there.
+    pub(super) fn store(&self, project: &Project) -> Result<Option<Arc<Store>>> {
+        let shared = locked(&self.known).get(project.root()).and_then(|it| it.store.upgrade());
+        if shared.is_some() {
+            return Ok(shared);
+        }
+        let store = project.store()?.map(Arc::new);
+        if let Some((entry, store)) =
+            locked(&self.known).get_mut(project.root()).zip(store.as_ref())
+        {
+            entry.store = Arc::downgrade(store);
+        }
+        Ok(store)
+    }
+
+    /// With no folder, the one project that there is.
+    pub(super) fn chosen(&self, folder: Option<&Path>) -> Reply<PathBuf> {
+        match (folder, &self.projects()?[..]) {
+            (Some(folder), _) => self.root_of(folder),
+            (None, [only]) => Ok(only.clone()),
+            (None, _) => Err(Error::usage("no project is named")
+                .hint("give the absolute path of its repository as `project_dir`")
+                .into()),
+        }
+    }
+
+    /// That in `folder`, or else all that can be opened.
+    pub(super) fn scope(&self, folder: Option<&Path>) -> Reply<Vec<Arc<Project>>> {
+        match folder {
+            Some(folder) => Ok(vec![self.project(folder)?]),
+            None => Ok(self.projects()?.iter().filter_map(|it| self.try_project(it)).collect()),
+        }
+    }
+
+    fn try_project(&self, root: &Path) -> Option<Arc<Project>> {
+        let warn = |error: &Error| self.events.warn(format!("{}: {error}", root.display()));
+        self.project(root).inspect_err(|it| warn(&it.error)).ok()
+    }
+
+    pub(super) fn root_of(&self, folder: &Path) -> Reply<PathBuf> {
+        if locked(&self.known).contains_key(folder) {
+            return Ok(folder.to_owned());
+        }
+        let shown = folder.display();
+        if !folder.is_absolute() {
+            return Err(Error::usage(format!("the project's path {shown} is not absolute"))
+                .hint("give its whole path on the daemon's machine")
+                .into());
+        }
+        let root = find_root(folder);
+        // A client learns nothing of folders that are not served, not even whether they exist.
+        if !self.only.is_empty() && !root.as_ref().is_ok_and(|it| self.only.contains(it)) {
+            return Err(Ground::Forbidden.because(
+                Error::usage(format!("this daemon does not serve {shown}"))
+                    .hint("start it with `--project` for that folder"),
+            ));
+        }
+        root.map_err(|error| Ground::InvalidRequest.because(error))
+    }
+}
+
+pub(super) fn find_root(folder: &Path) -> Result<PathBuf> {
+    let folder = folder.canonicalize().at("enter", folder)?;
+    Ok(Repo::discover(&folder)?.work_tree().to_owned())
+}
