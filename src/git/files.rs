@@ -45,10 +45,15 @@ pub fn look(path: &Path) -> Result<Option<Metadata>> {
     }
 }
 
+/// Opens a file for reading. A symlink is an error, and a pipe does not block.
+pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    File::options().read(true).custom_flags(flags).open(path)
+}
+
 /// Reads a regular file of at most `most` bytes. A symlink, pipe or longer file is an error.
 pub fn read_plain(path: &Path, most: u64) -> io::Result<Vec<u8>> {
-    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
-    let mut file = File::options().read(true).custom_flags(flags).open(path)?;
+    let mut file = open_plain(path)?;
     let found = file.metadata()?;
     if !found.is_file() {
         return Err(io::Error::other("it is not a regular file"));

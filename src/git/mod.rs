@@ -30,6 +30,7 @@ pub use merge::Merged;
 pub use remote::Remote;
 pub use repo::Repo;
 pub use tree::{Change, Entry};
+pub(crate) use workspace::Relevance;
 pub use workspace::{Snapshot, Workspace};
 
 use crate::model::Error;

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Refused,
     /// A person asked us to stop.
     Interrupted,
+    /// A sandbox, or the way to it, went away. A new one may do. Never a verdict on a task.
+    Lost,
 }
 
 /// A fault of a model provider or hosted service that time can mend.
@@ -54,6 +56,10 @@ impl Error {
 
     pub fn unusable(message: impl Display) -> Self {
         Self::new(ErrorKind::Unusable, message)
+    }
+
+    pub fn lost(message: impl Display) -> Self {
+        Self::new(ErrorKind::Lost, message)
     }
 
     pub fn interrupted() -> Self {

@@ -41,6 +41,9 @@ impl<'a> Run<'a> {
         let (base, events, cancel) = (Some(self.checkpoint.base), &self.events, &self.cancel);
         let job = Job { tree: seen, base, mounts: place.mounts.clone(), events, cancel };
         let mut station = place.workshop.station(role)?;
+        if role == Role::Work && self.runner.program.fans_out() {
+            station.share();
+        }
         match station.prepare(job, &mut turn.log)? {
             // The change may be what broke it, and then the agent can mend it.
             Some(failure) if self.has_changes()? || self.runner.allows_red_base => {

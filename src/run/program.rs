@@ -44,6 +44,16 @@ impl Program {
         self.by_name.values().flat_map(|it| it.steps.iter().map(move |step| (&**it, step)))
     }
 
+    /// Whether some result leads to more than one place, so that steps may run side by side.
+    pub(super) fn fans_out(&self) -> bool {
+        self.by_name.values().any(|workflow| {
+            let collected = workflow.collects.iter().flat_map(|it| &it.inputs);
+            let outlets: Vec<_> =
+                workflow.wires.iter().map(|it| &it.from).chain(collected).collect();
+            outlets.iter().enumerate().any(|(at, outlet)| outlets[..at].contains(outlet))
+        })
+    }
+
     pub fn writes_verdict(&self) -> bool {
         self.steps().any(|(_, step)| step.writes_verdict)
     }

@@ -62,6 +62,15 @@ pub fn of_places(places: &Places) -> Variables {
     vec![("HOME".into(), places.home.clone().into()), (GIT_CEILING.into(), ceiling.into())]
 }
 
+/// git distrusts a repository that seems to be someone else's, as a mounted folder can.
+pub fn of_trust(workspace: &Path) -> Variables {
+    vec![
+        ("GIT_CONFIG_COUNT".into(), "1".into()),
+        ("GIT_CONFIG_KEY_0".into(), "safe.directory".into()),
+        ("GIT_CONFIG_VALUE_0".into(), workspace.into()),
+    ]
+}
+
 pub fn of_proxy(port: u16) -> Variables {
     let proxy = PROXY.map(|name| (name.into(), format!("http://127.0.0.1:{port}").into()));
     let direct = NO_PROXY.map(|name| (name.into(), "localhost,127.0.0.1,::1".into()));

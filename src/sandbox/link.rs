@@ -2,11 +2,13 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -14,6 +16,14 @@ use super::wire::{self, CHUNK, HEADER, Kind};
 
 /// The most of a relay's or an engine's own error output that is kept.
 pub const MOST_LAST_WORDS: usize = 4096;
+
+/// How often a relay across a network is pinged, which also keeps proxies from closing the line.
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+/// How long such a relay may say nothing before it counts as lost.
+pub const SILENCE: Duration = Duration::from_secs(90);
+
+/// How many pieces of files may wait to be written.
+const MOST_PACED: usize = 8;
 
 pub struct Frame {
     pub kind: Kind,
@@ -74,7 +84,10 @@ impl Drop for Keeper {
 /// Queues frames for the relay. It never waits, so that reading never stops for writing; what it
 /// can hold is bounded by the connections' windows.
 #[derive(Clone)]
-pub struct Outbox(mpsc::UnboundedSender<Vec<u8>>);
+pub struct Outbox {
+    queue: mpsc::UnboundedSender<(Vec<u8>, Option<OwnedSemaphorePermit>)>,
+    room: Arc<Semaphore>,
+}
 
 impl Outbox {
     pub fn send(&self, kind: Kind, number: u32, payload: &[u8]) {
@@ -83,7 +96,13 @@ impl Outbox {
 
     pub fn send_encoded(&self, frames: Vec<u8>) {
         // A relay that is gone is noticed by the reading side.
-        let _ = self.0.send(frames);
+        let _ = self.queue.send((frames, None));
+    }
+
+    /// Waits for room, and says whether the relay is still there.
+    pub async fn send_paced(&self, frames: Vec<u8>) -> bool {
+        let place = self.room.clone().acquire_owned().await.ok();
+        self.queue.send((frames, place)).is_ok()
     }
 }
 
@@ -92,6 +111,7 @@ pub struct Link {
     buffer: BytesMut,
     outbox: Outbox,
     writer: AbortOnDropHandle<io::Result<()>>,
+    pinger: Option<AbortOnDropHandle<()>>,
     keeper: Keeper,
 }
 
@@ -101,16 +121,27 @@ impl Link {
         mut writer: impl AsyncWrite + Send + Unpin + 'static,
         keeper: Keeper,
     ) -> Self {
-        let (outbox, mut queued) = mpsc::unbounded_channel::<Vec<u8>>();
+        let (queue, mut queued) = mpsc::unbounded_channel();
+        let outbox = Outbox { queue, room: Arc::new(Semaphore::new(MOST_PACED)) };
         let writer = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(frames) = queued.recv().await {
+            while let Some((frames, _place)) = queued.recv().await {
                 writer.write_all(&frames).await?;
                 writer.flush().await?;
             }
             Ok(())
         }));
         let (reader, buffer) = (Box::pin(reader), BytesMut::new());
-        Self { reader, buffer, outbox: Outbox(outbox), writer, keeper }
+        Self { reader, buffer, outbox, writer, pinger: None, keeper }
+    }
+
+    pub fn keep_alive(&mut self) {
+        let outbox = self.outbox();
+        self.pinger = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                outbox.send(Kind::Ping, 0, &[]);
+                tokio::time::sleep(PING_INTERVAL).await;
+            }
+        })));
     }
 
     pub fn outbox(&self) -> Outbox {
@@ -136,7 +167,7 @@ impl Link {
 
     /// Waits until the sandbox is gone, and gives what it said of itself.
     pub async fn end(self) -> String {
-        drop((self.reader, self.writer));
+        drop((self.reader, self.writer, self.pinger));
         self.keeper.end().await
     }
 }

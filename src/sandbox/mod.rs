@@ -7,12 +7,15 @@ mod bubblewrap;
 mod child;
 mod choice;
 mod docker;
+#[path = "relay/entry.rs"]
+mod entry;
 mod environment;
 mod errand;
 mod link;
 mod local;
 mod orphans;
 mod session;
+mod stream;
 mod support;
 mod toolchains;
 mod trial;
@@ -32,6 +35,7 @@ pub use self::docker::{DOCKERFILE, forget_containers, sweep_containers};
 pub use self::environment::HostEnv;
 pub use self::errand::run_errand;
 pub use self::session::Session;
+pub(crate) use self::stream::{Return, Rules, Sieve};
 use crate::config::{SandboxConfig, SandboxKind};
 use crate::gateway::Egress;
 use crate::model::{Error, Events, Result};
@@ -58,6 +62,11 @@ pub trait Sandbox: Send + Sync {
     /// could not change it otherwise. `start` sees to the folders themselves.
     fn owner(&self) -> Option<(u32, u32)> {
         None
+    }
+
+    /// Whether commands work in a [`Spec`]'s very folders, and not in copies that travel as streams.
+    fn shares_files(&self) -> bool {
+        true
     }
 
     async fn start(&self, spec: &Spec) -> Result<Session>;

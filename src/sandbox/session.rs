@@ -8,21 +8,26 @@ use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::environment::{self, Variables};
-use super::link::{Frame, Link};
+use super::link::{Endings, Frame, Keeper, Link, SILENCE};
+use super::stream::{Fault, Mirrors, Return, Sieve};
 use super::tunnels::Tunnels;
 use super::wire::{self, Kind};
-use super::{Command, Exit, Limits, Output, Stream};
-use crate::model::{Error, Result, text};
+use super::{Command, Exit, Limits, Output, Spec, Stream};
+use crate::model::{Error, ErrorKind, Result, text};
 
 /// How long a sandbox may take to start.
 pub const START_DEADLINE: Duration = Duration::from_secs(60);
 
 /// From TERM to KILL, and from KILL to giving up on the whole session.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// How long files may still travel after an interrupt, so that the work so far is kept.
+const LAST_CALL: Duration = Duration::from_secs(20);
 
 /// Where containers and bubblewrap show things. They are the same for every workspace, so that
 /// caches that record absolute paths stay valid.
@@ -58,6 +63,8 @@ pub struct Session {
     places: Places,
     variables: Variables,
     gateway_port: u16,
+    /// `None` where the sandbox shares the host's folders.
+    mirrors: Option<Mirrors>,
 }
 
 impl Session {
@@ -66,13 +73,79 @@ impl Session {
         let problem = match timeout(START_DEADLINE, link.receive()).await {
             Ok(Some(Frame { kind: Kind::Ready, number, .. })) => {
                 let variables = [shared.clone(), environment::of_places(&places)].concat();
-                let link = Mutex::new(Some(link));
-                return Ok(Self { link, places, variables, gateway_port: number as u16 });
+                let (link, gateway_port) = (Mutex::new(Some(link)), number as u16);
+                return Ok(Self { link, places, variables, gateway_port, mirrors: None });
             }
             Ok(_) => "the sandbox did not start".to_owned(),
             Err(_) => format!("the sandbox did not start within {} s", START_DEADLINE.as_secs()),
         };
-        Err(failure(&problem, link).await)
+        Err(Error::unusable(last_words(&problem, link).await))
+    }
+
+    /// [`Self::open`] for a sandbox that shares no disk with the host. It gets copies of `spec`'s
+    /// folders, in the usual places, which must be empty.
+    pub(super) async fn stream(link: Link, spec: &Spec, shared: &Variables) -> Result<Self> {
+        Self::stream_below(link, spec, Path::new("/"), shared).await
+    }
+
+    /// A session with a relay that the caller has started and reaches by these streams. Copies of
+    /// `spec`'s folders are made below `root`, which is a path on the relay's side.
+    pub async fn over(
+        reader: impl AsyncRead + Send + 'static,
+        writer: impl AsyncWrite + Send + Unpin + 'static,
+        spec: &Spec,
+        root: &Path,
+    ) -> Result<Self> {
+        let link = Link::new(reader, writer, Keeper::new(&Endings::new(), async { String::new() }));
+        Self::stream_below(link, spec, root, &Variables::new()).await
+    }
+
+    async fn stream_below(
+        link: Link,
+        spec: &Spec,
+        root: &Path,
+        shared: &Variables,
+    ) -> Result<Self> {
+        let [workspace, home, exchange, mounts] =
+            [inside::WORKSPACE, inside::HOME, inside::EXCHANGE, inside::MOUNTS]
+                .map(|place| root.join(place.trim_start_matches('/')));
+        let (spec, shared) =
+            (spec.resolved()?, [environment::of_trust(&workspace), shared.clone()]);
+        let session =
+            Self::open(link, Places { workspace, home, exchange }, &shared.concat()).await;
+        let mut session = session.map_err(|error| Error { kind: ErrorKind::Lost, ..error })?;
+        let mut link = session.take_link()?;
+        link.keep_alive();
+        let opened = Mirrors::open(&mut link, &spec, &session.places, &mounts).await;
+        let (mirrors, link) = survive(opened, link).await?;
+        (session.mirrors, session.link) = (Some(mirrors), Mutex::new(Some(link)));
+        Ok(session)
+    }
+
+    /// Sets what comes back of the workspace and of HOME, where files travel. By default all does.
+    pub(crate) fn sift(&mut self, workspace: Box<dyn Sieve>, home: Box<dyn Sieve>) {
+        if let Some(mirrors) = &mut self.mirrors {
+            mirrors.sift(workspace, home);
+        }
+    }
+
+    /// Why the host's folders lack what commands have done, if that was too much to carry back.
+    pub fn excess(&self) -> Option<&str> {
+        self.mirrors.as_ref()?.excess.as_deref()
+    }
+
+    /// Ends the session, after fetching what was left for its end.
+    pub(crate) async fn finish(mut self) -> Result<()> {
+        let (Ok(mut link), Some(mirrors)) = (self.take_link(), &mut self.mirrors) else {
+            return Ok(());
+        };
+        survive(mirrors.pull(&mut link, Return::AtTheEnd).await, link).await?;
+        self.excess().map_or(Ok(()), |excess| Err(Error::unusable(excess)))
+    }
+
+    fn take_link(&mut self) -> Result<Link> {
+        let slot = self.link.get_mut().unwrap_or_else(PoisonError::into_inner);
+        slot.take().ok_or_else(|| Error::lost("the sandbox has ended"))
     }
 
     /// The workspace, as commands see it.
@@ -104,21 +177,45 @@ impl Session {
     pub async fn converse(
         &mut self,
         command: Command,
-        mut input: Option<UnboundedReceiver<Vec<u8>>>,
+        input: Option<UnboundedReceiver<Vec<u8>>>,
         output: &mut dyn Output,
     ) -> Result<Exit> {
         if command.limits.cancel.is_cancelled() {
             return Ok(Exit::Cancelled);
         }
         let request = self.request(&command, input.is_some())?;
-        let slot = self.link.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let mut link = slot.take().ok_or_else(|| Error::unusable("the sandbox has ended"))?;
+        let (mut link, limits) = (self.take_link()?, command.limits.clone());
+        if let Some(mirrors) = &mut self.mirrors {
+            let pushed = unless_cancelled(&limits, mirrors.push(&mut link)).await;
+            ((), link) = survive(pushed, link).await?;
+        }
+        let (exit, link) = self.attend(link, request, command, input, output).await?;
+        let Some(mut link) = link else { return Ok(exit) };
+        if let Some(mirrors) = &mut self.mirrors {
+            let pulled = unless_cancelled(&limits, mirrors.pull(&mut link, Return::AtOnce)).await;
+            ((), link) = survive(pulled, link).await?;
+        }
+        self.link = Mutex::new(Some(link));
+        Ok(exit)
+    }
+
+    /// Sees a command to its end. The link is given back unless the whole sandbox had to be ended.
+    async fn attend(
+        &self,
+        mut link: Link,
+        request: Vec<u8>,
+        command: Command,
+        mut input: Option<UnboundedReceiver<Vec<u8>>>,
+        output: &mut dyn Output,
+    ) -> Result<(Exit, Option<Link>)> {
         let outbox = link.outbox();
         outbox.send_encoded(request);
 
         let mut tunnels = Tunnels::new(command.egress, outbox.clone());
         let started = Instant::now();
-        let mut active = started;
+        let (mut active, mut heard) = (started, started);
+        let (streams, mut problem) =
+            (self.mirrors.is_some(), "the sandbox ended while a command was running");
         let mut ending: Option<Exit> = None;
         let mut escalation = [Kind::Terminate, Kind::Kill].into_iter();
         let mut escalate_at = started;
@@ -132,16 +229,16 @@ impl Session {
             tokio::select! {
                 frame = link.receive() => match frame {
                     Some(Frame { kind: Kind::Exited, number, .. }) => {
-                        *slot = Some(link);
-                        return Ok(ending.unwrap_or_else(|| exit_of(number)));
+                        return Ok((ending.unwrap_or_else(|| exit_of(number)), Some(link)));
                     }
+                    Some(Frame { kind: Kind::Ping, .. }) => heard = Instant::now(),
                     Some(frame) => {
                         match frame.kind {
                             Kind::Stdout => output.write(Stream::Stdout, &frame.payload),
                             Kind::Stderr => output.write(Stream::Stderr, &frame.payload),
                             _ => tunnels.handle(frame),
                         }
-                        active = Instant::now();
+                        [active, heard] = [Instant::now(); 2];
                     }
                     None => break,
                 },
@@ -151,6 +248,10 @@ impl Session {
                     input = input.filter(|_| !more.is_empty());
                     active = Instant::now();
                 }
+                () = sleep_until(heard + SILENCE), if streams => {
+                    problem = "the sandbox stopped answering while a command was running";
+                    break;
+                }
                 reason = alarm => {
                     ending = Some(reason);
                     let Some(signal) = escalation.next() else { break };
@@ -159,8 +260,13 @@ impl Session {
                 }
             }
         }
-        let error = failure("the sandbox ended while a command was running", link).await;
-        ending.ok_or_else(|| error.hint("it may have been killed, or have run out of memory"))
+        let error = Error::lost(last_words(problem, link).await);
+        match ending {
+            // Without its files the command has no result, however it was going to end.
+            Some(Exit::Cancelled) if streams => Err(Error::interrupted()),
+            Some(exit) if !streams => Ok((exit, None)),
+            _ => Err(error.hint("it may have been killed, or have run out of memory")),
+        }
     }
 
     fn request(&self, command: &Command, has_input: bool) -> Result<Vec<u8>> {
@@ -210,9 +316,33 @@ fn exit_of(wait_status: u32) -> Exit {
     status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or_default()), Exit::Code)
 }
 
-async fn failure(problem: &str, link: Link) -> Error {
+async fn unless_cancelled(
+    limits: &Limits,
+    transfer: impl Future<Output = Result<(), Fault>>,
+) -> Result<(), Fault> {
+    let too_late = async {
+        limits.cancel.cancelled().await;
+        tokio::time::sleep(LAST_CALL).await;
+    };
+    tokio::select! {
+        done = transfer => done,
+        () = too_late => Err(Error::interrupted().into()),
+    }
+}
+
+/// Gives the link back, unless the transfer on it failed.
+async fn survive<T>(transfer: Result<T, Fault>, link: Link) -> Result<(T, Link)> {
+    match transfer {
+        Ok(value) => Ok((value, link)),
+        Err(Fault::Line(problem)) => Err(Error::lost(last_words(&problem, link).await)),
+        Err(Fault::Other(error)) => Err(error),
+    }
+}
+
+/// Ends the sandbox, and adds what it said of itself to `problem`.
+async fn last_words(problem: &str, link: Link) -> String {
     match text::one_line(&link.end().await, 600).as_str() {
-        "" => Error::unusable(problem),
-        reason => Error::unusable(format!("{problem}: {reason}")),
+        "" => problem.to_owned(),
+        reason => format!("{problem}: {reason}"),
     }
 }

@@ -1,6 +1,7 @@
 //! Workspaces and sandboxes, put together: places where a tree's commands can run.
 
 mod log;
+mod sieves;
 mod station;
 
 use std::path::PathBuf;
@@ -70,6 +71,7 @@ impl Workshop {
     ) -> Result<Self> {
         // What one sandbox built may not run, or be writable, in another.
         let folder = cache.join(sandbox.kind().as_str());
+        let folder = if sandbox.shares_files() { folder } else { folder.join("streamed") };
         Ok(Self {
             gateway: Gateway::new(&config.sandbox.network_allow)?,
             secrets: crate::gateway::secrets(&config),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
+use super::sieves::{Caches, Sources};
 use super::{Failure, Log, Role, Workshop};
 use crate::git::files::{self, At, Owner};
 use crate::git::{Oid, Snapshot, Workspace};
@@ -26,8 +27,7 @@ impl Slot {
         if let Some(root) = workshop.in_place.clone() {
             return Ok(Self { folder, root, workspace: None });
         }
-        let cache = workshop.config.sandbox.cache.iter();
-        let kept: Vec<_> = cache.filter(|it| !it.starts_with("~/")).map(Path::new).collect();
+        let [kept, _] = caches(workshop);
         let (root, state) = (folder.join("workspace"), folder.join("state"));
         let workspace = Workspace::open(workshop.repo.clone(), &root, &state, &kept, owner)?;
         Ok(Self { folder, root, workspace: Some(workspace) })
@@ -56,6 +56,15 @@ impl Slot {
         }
         Ok(Some(history))
     }
+}
+
+/// The paths of `sandbox.cache`: those in the workspace, and those in HOME.
+fn caches(workshop: &Workshop) -> [Vec<&Path>; 2] {
+    let cache = workshop.config.sandbox.cache.iter();
+    [
+        cache.clone().filter(|it| !it.starts_with("~/")).map(Path::new).collect(),
+        cache.filter_map(|it| it.strip_prefix("~/")).map(Path::new).collect(),
+    ]
 }
 
 fn own_folder(path: &Path, owner: Owner) -> Result<()> {
@@ -89,11 +98,40 @@ pub struct Station<'a> {
     idle: Vec<Berth>,
     /// Berths that are out. One that never comes back may have a command running still.
     lent: usize,
+    /// Its berths may run side by side, and so need all of one another's files.
+    is_shared: bool,
+    /// Those of the job that it was made ready for.
+    job: Option<(Events, CancellationToken)>,
 }
 
 impl<'a> Station<'a> {
     pub(super) fn new(workshop: &'a Workshop, role: Role, slot: Slot) -> Self {
-        Self { workshop, role, slot: Some(slot), mounts: Vec::new(), idle: Vec::new(), lent: 0 }
+        let (slot, mounts, idle) = (Some(slot), Vec::new(), Vec::new());
+        Self { workshop, role, slot, mounts, idle, lent: 0, is_shared: false, job: None }
+    }
+
+    /// Says that several berths may be out at once.
+    pub(crate) fn share(&mut self) {
+        self.is_shared = true;
+    }
+
+    /// Ends the sandboxes, and first fetches their caches where those are not on this disk.
+    fn end_berths(&mut self) {
+        let Workshop { sandbox, config, runtime, .. } = self.workshop;
+        let has_caches = !sandbox.shares_files() && !config.sandbox.cache.is_empty();
+        for Berth { session, .. } in self.idle.drain(..) {
+            if let Some((events, cancel)) = self.job.as_ref().filter(|_| has_caches)
+                && let Some(Err(error)) =
+                    runtime.block_on(cancel.run_until_cancelled(session.finish()))
+            {
+                events
+                    .warn(format!("`sandbox.cache` stays as it was before this sandbox: {error}"));
+            }
+        }
+    }
+
+    fn excess(&self) -> Option<String> {
+        self.idle.iter().find_map(|it| it.session.excess()).map(str::to_owned)
     }
 
     fn slot(&mut self) -> &mut Slot {
@@ -104,11 +142,11 @@ impl<'a> Station<'a> {
     /// Gives the `setup` command that failed, if one did.
     pub fn prepare(&mut self, job: Job, log: &mut Log) -> Result<Option<Failure>> {
         let workshop = self.workshop;
-        self.idle.clear();
+        self.end_berths();
+        self.job = Some((job.events.clone(), job.cancel.clone()));
         let history = self.slot().restore(workshop, job.tree, job.base)?;
         self.mounts = job.mounts.into_iter().chain(history).collect();
-        let cache = workshop.config.sandbox.cache.iter();
-        let kept: Vec<_> = cache.filter_map(|it| it.strip_prefix("~/")).map(Path::new).collect();
+        let [_, kept] = caches(workshop);
         files::clear(&self.slot().folder.join("home"), &kept)?;
 
         let (setup, mut failure) = (&workshop.config.sandbox.setup, None);
@@ -118,10 +156,11 @@ impl<'a> Station<'a> {
                 break;
             }
         }
+        let excess = self.excess();
         if job.base.is_some()
             && !setup.is_empty()
             && let Some(workspace) = &mut self.slot().workspace
-            && let Some(reason) = workspace.exclude_setup()?
+            && let Some(reason) = excess.or(workspace.exclude_setup()?)
         {
             return Err(Error::unusable(format!("after `sandbox.setup`, {reason}"))
                 .hint("have git ignore what it makes, or list that under `sandbox.cache`"));
@@ -131,10 +170,20 @@ impl<'a> Station<'a> {
 
     /// A sandbox that is not in use, started now if there is none.
     pub fn lend(&mut self, cancel: &CancellationToken) -> Result<Berth> {
-        let berth = match self.idle.pop() {
+        let mut berth = match self.idle.pop() {
             Some(berth) => berth,
             None => self.start_berth(cancel)?,
         };
+        let workshop = self.workshop;
+        if !workshop.sandbox.shares_files()
+            && !self.is_shared
+            && let Some(workspace) = &self.slot().workspace
+        {
+            let [caches, at_home] =
+                caches(workshop).map(|it| Caches(it.into_iter().map(Into::into).collect()));
+            let sources = Sources { relevance: workspace.relevance(), caches };
+            berth.session.sift(Box::new(sources), Box::new(at_home));
+        }
         self.lent += 1;
         Ok(berth)
     }
@@ -185,6 +234,9 @@ impl<'a> Station<'a> {
         if self.lent > 0 {
             return Err(Error::unusable("a command may still be running in the workspace"));
         }
+        if let Some(excess) = self.excess() {
+            return Ok(Snapshot::Refused(excess));
+        }
         match &mut self.slot().workspace {
             Some(workspace) => workspace.snapshot(),
             None => Ok(Snapshot::Taken { tree: seen, left_out: Vec::new() }),
@@ -195,8 +247,9 @@ impl<'a> Station<'a> {
 impl Drop for Station<'_> {
     fn drop(&mut self) {
         let _runtime = self.workshop.runtime.enter();
-        self.idle.clear();
-        let slot = self.slot.take().filter(|_| self.lent == 0);
+        self.end_berths();
+        let is_free = self.lent == 0 || !self.workshop.sandbox.shares_files();
+        let slot = self.slot.take().filter(|_| is_free);
         self.workshop.pools()[self.role as usize].idle.extend(slot);
     }
 }

@@ -41,6 +41,7 @@ mod sandbox_docker;
 mod sandbox_endings;
 mod sandbox_isolation;
 mod sandbox_rig;
+mod sandbox_stream;
 mod saved_files;
 mod signals;
 mod skills;

@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use cloche::config::{SandboxConfig, SandboxKind};
 use cloche::sandbox::{Command, Exit, Output, Stream};
+use tokio_util::sync::CancellationToken;
 
 use crate::sandbox_rig::{Machine, Rig, assert_has, in_each, of_kind, until, with_image};
 
@@ -100,20 +101,28 @@ async fn time_limits_end_the_whole_tree(config: SandboxConfig) {
     rig.end().await;
 }
 
-/// Runs a command, and cancels it once it has made the file `ready`.
+/// Keeps stdout, and cancels at its first piece.
+struct Trigger(CancellationToken, String);
+
+impl Output for Trigger {
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        if stream == Stream::Stdout {
+            self.0.cancel();
+            self.1 += &String::from_utf8_lossy(bytes);
+        }
+    }
+}
+
+/// Runs a command, and cancels it once it has said `ready`.
 async fn cancelled(rig: &mut Rig, command: Command) -> String {
-    let (cancel, ready) = (command.limits.cancel.clone(), rig.machine.spec.workspace.join("ready"));
-    let (ran, ()) = tokio::join!(rig.exec(command), async {
-        until("the command is ready", || fs::remove_file(&ready).is_ok()).await;
-        cancel.cancel();
-    });
-    assert_eq!(ran.exit, Exit::Cancelled);
-    ran.stdout
+    let mut output = Trigger(command.limits.cancel.clone(), String::new());
+    assert_eq!(rig.session.exec(command, &mut output).await.unwrap(), Exit::Cancelled);
+    output.1.replace("ready\n", "")
 }
 
 async fn cancelling_sends_term_and_then_kill(config: SandboxConfig) {
     let (mut rig, sleepers) = (Rig::start(&config).await, Sleepers::new());
-    let on_term = |action| format!("trap '{action}' TERM; : >ready; while :; do sleep 0.1; done");
+    let on_term = |action| format!("trap '{action}' TERM; echo ready; while :; do sleep 0.1; done");
 
     // The outer shell dies at once, and the grace period is for the one below it.
     let saves = format!("({}) & wait", on_term("sleep 0.2; echo saved; exit"));

@@ -57,8 +57,9 @@ async fn the_hosts_files_are_hidden_and_mounts_are_read_only(config: SandboxConf
     }
     let tools = rig.sandbox.inside(&mount).display().to_string();
     assert_eq!(rig.ok(&format!("cat {tools}/tool")).await, "original");
+    let refusal = if rig.sandbox.shares_files() { "Read-only" } else { "Permission denied" };
     for change in ["echo changed > tool", "rm tool", "touch new"] {
-        assert_has(&rig.sh(&format!("cd {tools} && {change}")).await.stderr, "Read-only");
+        assert_has(&rig.sh(&format!("cd {tools} && {change}")).await.stderr, refusal);
     }
     rig.fails("touch /bin/sh || touch /etc/passwd || touch /cloche/relay").await;
 

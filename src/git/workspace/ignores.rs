@@ -20,6 +20,7 @@ const CLASSES: [(&str, &str); 8] = [
     ("[:xdigit:]", "0-9A-Fa-f"),
 ];
 
+#[derive(Clone)]
 pub(super) struct Ignores {
     private: Vec<u8>,
     /// The `.gitignore` of each folder that this scan has looked in.
@@ -53,12 +54,24 @@ impl Ignores {
 
     /// Every folder above `path` must be a real one, not a symlink.
     pub(super) fn covers(&mut self, root: &Path, path: &[u8], is_folder: bool) -> bool {
+        let read = |file: &[u8]| {
+            files::read_plain(&root.join(as_path(file)), LARGEST_FILE).unwrap_or_default()
+        };
+        self.covers_by(path, is_folder, &read)
+    }
+
+    pub(super) fn covers_by(
+        &mut self,
+        path: &[u8],
+        is_folder: bool,
+        read: &dyn Fn(&[u8]) -> Vec<u8>,
+    ) -> bool {
         let folders: Vec<&[u8]> = [&b""[..]].into_iter().chain(ancestors(path)).collect();
         for folder in folders.into_iter().rev() {
-            let text = self.texts.entry(folder.to_vec()).or_insert_with(|| {
-                files::read_plain(&root.join(as_path(&join(folder, b".gitignore"))), LARGEST_FILE)
-                    .unwrap_or_default()
-            });
+            let text = self
+                .texts
+                .entry(folder.to_vec())
+                .or_insert_with(|| read(&join(folder, b".gitignore")));
             let below = &path[folder.len() + usize::from(!folder.is_empty())..];
             if let Some(ignored) = verdict(&mut self.compiled, text, below, is_folder) {
                 return ignored;

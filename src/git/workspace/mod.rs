@@ -2,6 +2,7 @@
 
 mod ignores;
 mod listings;
+mod relevance;
 mod restore;
 mod scan;
 mod stat_cache;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use git2::{Oid, Repository};
 
 use self::ignores::Ignores;
+pub(crate) use self::relevance::Relevance;
 use self::restore::Restore;
 use self::scan::{Scan, Scanned};
 use self::stat_cache::StatCache;

@@ -31,7 +31,7 @@ use self::engine::{is_not_found, reason};
 pub use self::image::Source;
 pub use self::orphans::{forget_containers, sweep_containers};
 use self::policy::Policy;
-use super::environment::Variables;
+use super::environment::{self, Variables};
 use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
 use super::orphans::{Marks, random_name};
 use super::session::{Places, START_DEADLINE, inside};
@@ -45,13 +45,6 @@ const OWNER_LABEL: &str = "dev.cloche.owner";
 const INSTANCE_LABEL: &str = "dev.cloche.instance";
 
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(20);
-
-/// git distrusts a repository that seems to be someone else's, as shared folders can.
-const TRUST_WORKSPACE: [(&str, &str); 3] = [
-    ("GIT_CONFIG_COUNT", "1"),
-    ("GIT_CONFIG_KEY_0", "safe.directory"),
-    ("GIT_CONFIG_VALUE_0", inside::WORKSPACE),
-];
 
 /// Prints the image's accounts with nothing but the shell.
 const PRINT_ACCOUNTS: &str = r#"if [ -r /etc/passwd ]; then
@@ -79,14 +72,14 @@ impl Container {
                 .hint(format!("run `rustup target add {target}`, and build cloche afresh")));
         }
         orphans::expect_containers(setting.site)?;
-        let trust = TRUST_WORKSPACE.map(|(name, value)| (name.to_owned(), value.into()));
         let mut container = Self {
             image: source.obtain(&engine.client, setting).await?,
             policy: Policy::new(&engine, setting.config, setting.events),
             client: engine.client,
             relay: relay.install(setting.site)?,
             accounts: None,
-            variables: [&trust[..], &setting.passed].concat(),
+            variables: [environment::of_trust(inside::WORKSPACE.as_ref()), setting.passed.clone()]
+                .concat(),
             marks: Marks::new(&setting.site.owner),
             endings: Endings::new(),
         };

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::{self, Command};
 use std::sync::mpsc;
 use std::thread;
@@ -18,6 +19,8 @@ const LARGEST_PIPE: usize = 1 << 20;
 pub struct Request {
     pub argv: Vec<Vec<u8>>,
     pub variables: Vec<Vec<u8>>,
+    /// Where it starts, if not where the relay did.
+    pub folder: Option<PathBuf>,
 }
 
 impl Request {
@@ -70,6 +73,9 @@ impl Request {
         for variable in &self.variables {
             let mut parts = variable.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
             command.env(parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        }
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
         }
         sys::in_own_session(&mut command);
         command

@@ -1,10 +1,12 @@
 //! The main process of every session: it runs commands for cloche and carries their connections to
-//! the gateway, all over stdio.
+//! the gateway, and their files where no disk is shared, all over stdio.
 //!
 //! `build.rs` compiles it alone, with nothing but `std`, so that it runs in any image.
 
 mod command;
 mod connections;
+mod entry;
+mod folders;
 #[cfg(target_os = "linux")]
 mod limits;
 mod link;
@@ -18,6 +20,7 @@ use std::sync::{Arc, mpsc};
 
 use command::Request;
 use connections::Connections;
+use folders::Folders;
 use wire::Kind;
 
 fn main() -> ExitCode {
@@ -41,11 +44,14 @@ fn serve() -> io::Result<()> {
     link::send(Kind::Ready, port.into(), &[]);
 
     let (mut request, mut stdin) = (Request::default(), None);
+    let (mut folders, mut is_watching) = (Folders::default(), false);
     while let Some((kind, number, payload)) = link::receive() {
         match kind {
             Kind::Argument => request.argv.push(payload),
             Kind::Variable => request.variables.push(payload),
             Kind::Run => {
+                folders.settle();
+                request.folder = folders.workspace();
                 connections.admit(number & wire::OPEN_GATEWAY != 0);
                 let connections = Arc::clone(&connections);
                 let (feed, input) = mpsc::channel();
@@ -61,6 +67,20 @@ fn serve() -> io::Result<()> {
             Kind::Data => connections.deliver(number, payload),
             Kind::Finished => connections.finish(number),
             Kind::Credit => connections.credit(number, wire::decode_credit(&payload)),
+            Kind::Ping => {
+                if !std::mem::replace(&mut is_watching, true) {
+                    link::watch()?;
+                }
+                link::send(Kind::Ping, 0, &[]);
+            }
+            Kind::Clock
+            | Kind::Root
+            | Kind::Put
+            | Kind::Content
+            | Kind::Remove
+            | Kind::Survey
+            | Kind::Fetch
+            | Kind::Seal => folders.handle(kind, number, &payload),
             _ => return Err(io::Error::other(format!("unexpected frame {kind:?}"))),
         }
     }

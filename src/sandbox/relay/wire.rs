@@ -48,13 +48,41 @@ pub enum Kind {
     Finished,
     /// This many bytes (4, in the payload) were passed on, and as many more may be sent.
     Credit,
+    /// The relay sends each one back. After the first, it ends if they stop coming.
+    Ping,
+
+    // Files, to the relay. The number says which root a path is below.
+    /// The host's time.
+    Clock,
+    /// An empty folder, which gets the next number. Commands start in the first.
+    Root,
+    /// An entry to make. A file's content follows.
+    Put,
+    Remove,
+    /// Asks what has changed in a folder, since it was put or last surveyed.
+    Survey,
+    /// Asks for a file's content.
+    Fetch,
+
+    // Files, from the relay.
+    Found,
+    Gone,
+    /// In place of a seal, with the reason. With none, the batch had another hash than its seal.
+    Failed,
+
+    // Files, both ways.
+    /// An empty payload ends the file.
+    Content,
+    /// Ends a batch, with its hash.
+    Seal,
 }
 
-const KINDS: [Kind; 15] = {
+const KINDS: [Kind; 27] = {
     use Kind::*;
     [
         Argument, Variable, Run, Input, Terminate, Kill, Ready, Stdout, Stderr, Exited, Opened,
-        Reset, Data, Finished, Credit,
+        Reset, Data, Finished, Credit, Ping, Clock, Root, Put, Remove, Survey, Fetch, Found, Gone,
+        Failed, Content, Seal,
     ]
 };
 

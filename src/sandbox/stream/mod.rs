@@ -1,0 +1,130 @@
+//! A session's folders as streams, for a sandbox that shares no disk with the host.
+//!
+//! Before each command the host's changes go out, and after it the sandbox's come back. So between
+//! commands the host's folders hold what a shared disk would, but for what a [`Sieve`] leaves behind.
+
+mod batch;
+mod incoming;
+mod mirror;
+mod outgoing;
+
+use std::fs::{File, TryLockError};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use self::batch::Batch;
+pub(super) use self::batch::Fault;
+use self::incoming::Arrival;
+use self::mirror::Mirror;
+use super::link::Link;
+use super::session::Places;
+use super::wire::Kind;
+use super::{Spec, entry};
+use crate::model::{Error, Result};
+
+/// The number of the folder of mounts, which follows those that are mirrored.
+const MOUNTS: u32 = 3;
+
+/// When what a command did to a path comes back to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Return {
+    AtOnce,
+    AtTheEnd,
+    Never,
+}
+
+/// Gives the text of a `.gitignore` as the sandbox has it now.
+pub(crate) type Rules<'a> = &'a dyn Fn(&Path) -> Vec<u8>;
+
+/// Says which paths of a folder the host has a use for.
+pub(crate) trait Sieve: Send + Sync {
+    /// A `.gitignore` may have changed.
+    fn refresh(&mut self) {}
+
+    fn sort(&mut self, path: &Path, is_folder: bool, rules: Rules) -> Result<Return>;
+}
+
+pub(super) struct Mirrors {
+    /// The workspace, HOME and the exchange folder.
+    folders: [Mirror; 3],
+    /// Why the sandbox's changes are still there. A later command may mend that.
+    pub excess: Option<String>,
+}
+
+impl Mirrors {
+    /// Fills the sandbox's folders.
+    pub async fn open(
+        link: &mut Link,
+        spec: &Spec,
+        places: &Places,
+        mounts: &Path,
+    ) -> Result<Self, Fault> {
+        let mut batch = Batch::new(link);
+        batch.send(Kind::Clock, 0, &entry::now().to_be_bytes()).await?;
+        for root in [&places.workspace, &places.home, &places.exchange, mounts] {
+            batch.send(Kind::Root, 0, root.as_os_str().as_bytes()).await?;
+        }
+        for mount in &spec.mounts {
+            outgoing::send_mount(&mut batch, MOUNTS, mount).await?;
+        }
+        batch.finish().await?;
+        let folders = [(0, &spec.workspace), (1, &spec.home), (2, &spec.exchange)];
+        let folders = folders.map(|(number, root)| Mirror::new(number, root.clone()));
+        let mut mirrors = Self { folders, excess: None };
+        mirrors.push(link).await?;
+        Ok(mirrors)
+    }
+
+    pub fn sift(&mut self, workspace: Box<dyn Sieve>, home: Box<dyn Sieve>) {
+        (self.folders[0].sieve, self.folders[1].sieve) = (Some(workspace), Some(home));
+    }
+
+    pub async fn push(&mut self, link: &mut Link) -> Result<(), Fault> {
+        let _turn = self.take_turn().await?;
+        let mut batch = Batch::new(link);
+        for mirror in &mut self.folders {
+            outgoing::send_changes(&mut batch, mirror).await?;
+        }
+        batch.finish().await?;
+        self.settle().await;
+        Ok(())
+    }
+
+    /// Fetches all that is due by `due`, and changes the host's folders only once all has arrived.
+    pub async fn pull(&mut self, link: &mut Link, due: Return) -> Result<(), Fault> {
+        let _turn = self.take_turn().await?;
+        let mut arrivals = Vec::new();
+        for mirror in &mut self.folders {
+            let mut arrival = Arrival::new(mirror, due);
+            self.excess = arrival.gather(link).await?;
+            if self.excess.is_some() {
+                return Ok(());
+            }
+            arrivals.push(arrival);
+        }
+        arrivals.into_iter().try_for_each(Arrival::apply)?;
+        self.settle().await;
+        Ok(())
+    }
+
+    /// Waits until whatever the host writes next would show as a change.
+    async fn settle(&mut self) {
+        if let Some(time) = self.folders.iter_mut().filter_map(|it| it.settled_at.take()).max() {
+            tokio::time::sleep_until(time.into()).await;
+        }
+    }
+
+    /// Sessions may share a workspace, and one must not plant a symlink where another is at work.
+    async fn take_turn(&self) -> Result<File> {
+        let root: &PathBuf = &self.folders[0].root;
+        let folder = File::open(root).map_err(|cause| Error::io("open", root, &cause))?;
+        loop {
+            match folder.try_lock() {
+                Ok(()) => return Ok(folder),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(5)).await,
+                Err(TryLockError::Error(cause)) => return Err(Error::io("lock", root, &cause)),
+            }
+        }
+    }
+}
