@@ -10,7 +10,7 @@ use crate::config::GateEntry;
 use crate::git::Oid;
 use crate::model::{Events, Result, text};
 use crate::store::Store;
-use crate::workshop::{Failure, Job, Log, Role, Station, Workshop};
+use crate::workshop::{Failure, Job, Log, Losses, Role, Station, Workshop};
 
 const MOST_REDS: usize = 64;
 
@@ -89,7 +89,15 @@ impl<'a> Gate<'a> {
             });
             return Ok(colour);
         }
-        let Some(failure) = self.run(trial, log, events, cancel)? else {
+        let mut losses = Losses::default();
+        let failure = loop {
+            match self.run(trial, log, events, cancel) {
+                Ok(failure) => break failure,
+                Err(error) => losses.bear(error, "the gate", self.workshop, events, cancel)?,
+            }
+            log.note("[the sandbox was lost, and the gate starts again]");
+        };
+        let Some(failure) = failure else {
             self.store.record_pass(&self.key(trial))?;
             return Ok(Colour::Green);
         };

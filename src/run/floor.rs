@@ -18,9 +18,10 @@ use super::checkpoint::Checkpoint;
 use super::flow::{Cue, Position};
 use super::guidance::Cutter;
 use super::step::{Begun, Over, Turn};
-use crate::model::{Error, Result};
+use crate::model::{Error, ErrorKind, Result};
 use crate::sandbox::Exit;
 use crate::workflow::{Action, Step};
+use crate::workshop::Losses;
 
 /// More branches than this take turns.
 const MOST_AT_ONCE: usize = 16;
@@ -50,8 +51,30 @@ fn is_sociable(step: &Step) -> bool {
 }
 
 impl<'a> Run<'a> {
-    /// Runs steps until the workflow has ended, or the run must halt or wait.
+    /// Runs steps until the workflow has ended, or the run must halt or wait. After a lost sandbox
+    /// it goes on from the stored checkpoint, as a new process would.
     pub(super) fn work(&mut self) -> Result<()> {
+        let (mut losses, mut lost_after) = (Losses::default(), None);
+        loop {
+            let error = match self.work_until_fault() {
+                Err(error) if error.kind == ErrorKind::Lost => error,
+                other => return other,
+            };
+            let Some(Ok(mut stored)) = self.runner.store.checkpoint::<Checkpoint>(&self.id)? else {
+                return Err(error);
+            };
+            if lost_after.replace(stored.last_step) != Some(stored.last_step) {
+                losses = Losses::default();
+            }
+            self.post = None;
+            self.runner.store.mark_unended_steps(&self.id)?;
+            losses.bear(error, "the step", self.runner.workshop, &self.events, &self.cancel)?;
+            stored.flow.resume();
+            self.checkpoint = stored;
+        }
+    }
+
+    fn work_until_fault(&mut self) -> Result<()> {
         let (sender, calls) = mpsc::channel();
         let (deferred, cancel) = (VecDeque::new(), self.cancel.child_token());
         let mut floor = Floor {

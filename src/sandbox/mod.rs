@@ -40,7 +40,7 @@ use crate::config::{SandboxConfig, SandboxKind};
 use crate::gateway::Egress;
 use crate::model::{Error, Events, Result};
 
-/// Who commands are when cloche runs as root: ids that no person's account has.
+/// Who commands are when cloche runs as root, or on another machine: ids that no person's account has.
 const STAND_IN_FOR_ROOT: (u32, u32) = (65532, 65532);
 
 /// Stands between a repository's id and a lane's number, in an owner.

@@ -27,7 +27,7 @@ pub const START_DEADLINE: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_secs(5);
 
 /// How long files may still travel after an interrupt, so that the work so far is kept.
-const LAST_CALL: Duration = Duration::from_secs(20);
+const LAST_CALL: Duration = Duration::from_secs(60);
 
 /// Where containers and bubblewrap show things. They are the same for every workspace, so that
 /// caches that record absolute paths stay valid.
@@ -263,7 +263,6 @@ impl Session {
         let error = Error::lost(last_words(problem, link).await);
         match ending {
             // Without its files the command has no result, however it was going to end.
-            Some(Exit::Cancelled) if streams => Err(Error::interrupted()),
             Some(exit) if !streams => Ok((exit, None)),
             _ => Err(error.hint("it may have been killed, or have run out of memory")),
         }
@@ -326,7 +325,7 @@ async fn unless_cancelled(
     };
     tokio::select! {
         done = transfer => done,
-        () = too_late => Err(Error::interrupted().into()),
+        () = too_late => Err(Fault::Line("files were still on their way long after an interrupt".to_owned())),
     }
 }
 

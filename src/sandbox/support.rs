@@ -50,6 +50,15 @@ pub fn install_accounts(path: &Path, passwd: &str, (uid, gid): (u32, u32)) -> Re
     install(path, lines.as_bytes(), 0o644)
 }
 
+/// A random name for this machine, by which it knows its own sandboxes among other machines'.
+pub fn machine(site: &Site) -> Result<String> {
+    let path = folder(site)?.join("machine");
+    // A symlink is made whole in one step, and only by the first of several loops.
+    let _ = std::os::unix::fs::symlink(super::orphans::random_name(), &path);
+    let name = fs::read_link(&path).map_err(|cause| Error::io("read", &path, &cause))?;
+    Ok(name.to_string_lossy().into_owned())
+}
+
 /// A name for something that is made from `recipe`.
 pub fn fingerprint(recipe: &str) -> String {
     short_hex(&Sha256::digest(recipe))

@@ -1,6 +1,7 @@
 //! Workspaces and sandboxes, put together: places where a tree's commands can run.
 
 mod log;
+mod losses;
 mod sieves;
 mod station;
 
@@ -11,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::log::{Captured, Failure, Log};
+pub(crate) use self::losses::Losses;
 use self::station::Slot;
 pub use self::station::{Berth, Job, Station};
 use crate::config::Config;

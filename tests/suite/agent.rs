@@ -18,7 +18,7 @@ use crate::harness::parts;
 use crate::need;
 use crate::sandbox_rig::{self, Machine, assert_has, in_each, of_kind, told};
 
-in_each!([local, bubblewrap, debian] [
+in_each!([local, bubblewrap, debian, remote_debian] [
     a_command_gets_the_prompt_its_variables_and_its_arguments_as_text,
     claude_does_a_step_with_an_api_key,
     claude_does_a_step_with_a_subscription_token,

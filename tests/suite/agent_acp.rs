@@ -12,7 +12,10 @@ use serde_json::{Value, json};
 use crate::agent::{Allowing, Ask, Bench, Ran, SECRET, command, strings};
 use crate::sandbox_rig::{assert_has, in_each, told};
 
-in_each!([local, bubblewrap, debian][a_turn_streams_text_and_tool_calls_and_gives_its_output]);
+in_each!(
+    [local, bubblewrap, debian, remote_debian]
+        [a_turn_streams_text_and_tool_calls_and_gives_its_output]
+);
 
 /// `reply` and `fail` answer the request that was heard last. All that is heard goes to `~/heard`.
 pub const PRELUDE: &str = r#"

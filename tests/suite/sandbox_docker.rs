@@ -43,8 +43,16 @@ async fn an_engine_that_cannot_be_reached_is_named_with_the_cause() {
     assert_has(&machine.refusal(&config).await, "Connection refused");
 
     let server = Server::start(|_| Ok(()));
-    let remote = machine.with("DOCKER_HOST", format!("tcp://{}", server.address));
-    assert_has(&remote.refusal(&config).await, "DOCKER_HOST names a remote engine, tcp://");
+    let mut machine = machine;
+    for (address, refusal) in [
+        (format!("tcp://{}", server.address), "cannot reach the container engine at tcp://"),
+        (format!("ssh://me@{}", server.address), "use a unix:// or a tcp:// address"),
+        (format!("tcp://{}/path", server.address), "is not an engine's address"),
+        (format!("tcp://{}x", server.address), "is not an engine's address"),
+    ] {
+        machine = machine.with("DOCKER_HOST", address);
+        assert_has(&machine.refusal(&config).await, refusal);
+    }
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::sandbox_rig::{Machine, Rig, assert_has, in_each, of_kind, until, with_image};
 
-in_each!([local, bubblewrap, debian, busybox] [
+in_each!([local, bubblewrap, debian, busybox, remote] [
     a_command_takes_its_whole_tree_with_it,
     time_limits_end_the_whole_tree,
     cancelling_sends_term_and_then_kill,
@@ -167,6 +167,7 @@ impl Host {
         let mut command = process::Command::new(env::current_exe().unwrap());
         command.args(["--ignored", "--exact", "sandbox_endings::host"]).stdout(Stdio::null());
         command.env("HOST_ROOT", &machine.root).env("HOST_SANDBOX", sandbox);
+        command.envs(crate::sandbox_rig::engine_variables());
         // In a file, as the script would otherwise count as one of its own sleepers.
         machine.write("script", script);
         Self(command.spawn().unwrap())

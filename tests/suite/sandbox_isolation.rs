@@ -11,7 +11,7 @@ use crate::gateway::Site;
 use crate::need;
 use crate::sandbox_rig::{self, Machine, Rig, assert_has, exchange_with, in_each};
 
-in_each!([bubblewrap, debian, busybox] [
+in_each!([bubblewrap, debian, busybox, remote] [
     commands_have_no_privilege_and_no_network,
     the_hosts_files_are_hidden_and_mounts_are_read_only,
     memory_and_cpus_are_limited,

@@ -1,5 +1,6 @@
 //! What the tests of sandboxes and agents share: a real sandbox, with folders of its own.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process;
@@ -11,6 +12,7 @@ use cloche::model::{Error, Event, Events, Result};
 use cloche::sandbox::{self, Command, Exit, HostEnv, Output, Sandbox, Session, Site, Spec, Stream};
 use tempfile::TempDir;
 
+use crate::harness::engine_proxy::EngineProxy;
 use crate::harness::parts;
 
 /// Makes each named `async fn(SandboxConfig)` a test in each named sandbox.
@@ -43,6 +45,30 @@ pub fn debian() -> Option<SandboxConfig> {
 
 pub fn busybox() -> Option<SandboxConfig> {
     parts::tiny_image().map(with_image)
+}
+
+thread_local! {
+    static PROXY: OnceCell<EngineProxy> = const { OnceCell::new() };
+}
+
+/// From here on, this test's machines reach the engine by TLS, and share no files with it.
+fn from_afar(config: SandboxConfig) -> Option<SandboxConfig> {
+    let proxy = EngineProxy::start()?;
+    PROXY.with(|it| it.set(proxy).ok())?;
+    Some(config)
+}
+
+pub fn remote() -> Option<SandboxConfig> {
+    from_afar(busybox()?)
+}
+
+pub fn remote_debian() -> Option<SandboxConfig> {
+    from_afar(debian()?)
+}
+
+/// What leads to this test's remote engine, if it has one.
+pub fn engine_variables() -> Vec<(&'static str, String)> {
+    PROXY.with(|it| it.get().into_iter().flat_map(EngineProxy::variables).collect())
 }
 
 pub fn of_kind(kind: SandboxKind) -> SandboxConfig {
@@ -82,7 +108,9 @@ impl Machine {
         Self {
             site: Site { git_dir: repo_root.join(".git"), repo_root, cache_dir, owner },
             spec: Spec { workspace, home, exchange, mounts: Vec::new() },
-            host: HostEnv::current(),
+            host: engine_variables()
+                .into_iter()
+                .fold(HostEnv::current(), |host, (name, value)| host.with(name, value)),
             messages: Arc::default(),
             root: root.to_owned(),
             _scratch: None,

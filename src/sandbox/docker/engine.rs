@@ -10,6 +10,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::remote::Remote;
 use crate::model::{Error, Result, text};
 use crate::sandbox::HostEnv;
 
@@ -22,16 +23,18 @@ pub struct Engine {
     pub client: Docker,
     pub info: SystemInfo,
     pub is_podman: bool,
+    /// With this it shares no files with us.
+    pub remote: Option<Remote>,
 }
 
 impl Engine {
     pub async fn find(host: &HostEnv) -> Result<Self> {
-        if let Some(socket) = chosen_socket(host)? {
-            return Self::at(&socket.path).await.map_err(|error| error.context(socket.chosen_by));
+        if let Some(choice) = choice(host)? {
+            return Self::chosen(&choice).await.map_err(|error| error.context(choice.chosen_by));
         }
         let mut first_failure = None;
         for socket in usual_sockets(host).iter().filter(|socket| socket.exists()) {
-            match Self::at(socket).await {
+            match Self::at(&socket.to_string_lossy(), None).await {
                 Ok(engine) => return Ok(engine),
                 Err(error) => first_failure = first_failure.or(Some(error)),
             }
@@ -42,14 +45,28 @@ impl Engine {
         }))
     }
 
-    async fn at(socket: &Path) -> Result<Self> {
-        let address = socket.to_string_lossy();
+    async fn chosen(Choice { address, certificates, .. }: &Choice) -> Result<Self> {
+        match address.split_once("://") {
+            Some(("unix", socket)) => Self::at(socket, None).await,
+            Some(("tcp", _)) => {
+                Self::at(address, Some(Remote::new(address, certificates.as_deref())?)).await
+            }
+            _ => Err(Error::unusable(format!("cloche cannot reach an engine at {address:?}"))
+                .hint("use a unix:// or a tcp:// address; for ssh, forward a port to the engine")),
+        }
+    }
+
+    async fn at(address: &str, remote: Option<Remote>) -> Result<Self> {
+        let has_tls = remote.as_ref().map(Remote::has_tls);
         let greeting = async {
-            let client = Docker::connect_with_unix(&address, REQUEST_SECONDS, API_DEFAULT_VERSION)?;
+            let client = match &remote {
+                Some(remote) => remote.client(REQUEST_SECONDS)?,
+                None => Docker::connect_with_unix(address, REQUEST_SECONDS, API_DEFAULT_VERSION)?,
+            };
             let (version, info) = tokio::try_join!(client.version(), client.info())?;
             let is_podman =
                 version.components.iter().flatten().any(|it| it.name.contains("Podman"));
-            Ok(Self { client, info, is_podman })
+            Ok(Self { client, info, is_podman, remote })
         };
         let cause = match timeout(ANSWER_DEADLINE, greeting).await {
             Ok(Ok(engine)) => return Ok(engine),
@@ -57,7 +74,11 @@ impl Engine {
             Ok(Err(error)) => reason(&error),
             Err(_) => format!("no answer within {} s", ANSWER_DEADLINE.as_secs()),
         };
-        let hint = if cause.contains("Permission denied") {
+        let hint = if has_tls == Some(true) {
+            "check the address and the certificates in DOCKER_CERT_PATH, as `docker version` would"
+        } else if has_tls == Some(false) {
+            "check the address, and set DOCKER_TLS_VERIFY=1 if the engine has TLS"
+        } else if cause.contains("Permission denied") {
             "join the `docker` group, or use a rootless engine"
         } else {
             "start Docker or Podman, and check that `docker version` works"
@@ -90,47 +111,66 @@ pub fn reason(error: &EngineError) -> String {
     text::one_line(&said, 600)
 }
 
+/// Whether the engine was away, or the container was removed under us.
+pub fn may_pass(error: &EngineError) -> bool {
+    match error {
+        EngineError::DockerResponseServerError { status_code: 404, message } => {
+            message.to_lowercase().contains("no such container")
+        }
+        EngineError::DockerResponseServerError { status_code, .. } => {
+            matches!(status_code, 409 | 502..=504)
+        }
+        _ => true,
+    }
+}
+
 pub fn is_not_found(error: &EngineError) -> bool {
     matches!(error, EngineError::DockerResponseServerError { status_code: 404, .. })
 }
 
-struct Socket {
-    path: PathBuf,
+struct Choice {
+    address: String,
+    /// The folder with its TLS files, if it has TLS.
+    certificates: Option<PathBuf>,
     chosen_by: String,
 }
 
 /// The engine that the user has named: by DOCKER_HOST, DOCKER_CONTEXT or `docker context use`.
-fn chosen_socket(host: &HostEnv) -> Result<Option<Socket>> {
+fn choice(host: &HostEnv) -> Result<Option<Choice>> {
     let variable = |name| host.get(name).map(|value| value.to_string_lossy().into_owned());
     let folder = host.path("DOCKER_CONFIG").or_else(|| Some(host.path("HOME")?.join(".docker")));
     let current = || text_at(&read_json(&folder.as_ref()?.join("config.json"))?, "/currentContext");
 
-    let (address, chosen_by) = if let Some(address) = variable("DOCKER_HOST") {
-        (address, "DOCKER_HOST".to_owned())
-    } else {
-        let context = variable("DOCKER_CONTEXT").or_else(current);
-        let Some(name) = context.filter(|name| !matches!(name.as_str(), "" | "default")) else {
-            return Ok(None);
-        };
-        let chosen_by = format!("the Docker context `{}`", text::one_line(&name, 100));
-        let address =
-            folder.and_then(|folder| context_address(&folder, &name)).ok_or_else(|| {
-                Error::unusable(format!("{chosen_by} does not exist"))
-                    .hint("choose one from `docker context ls`")
-            })?;
-        (address, chosen_by)
-    };
-    match address.strip_prefix("unix://") {
-        Some(path) => Ok(Some(Socket { path: path.into(), chosen_by })),
-        None => Err(Error::unusable(format!("{chosen_by} names a remote engine, {address}"))
-            .hint("use one with a unix:// address: containers must share this machine's files")),
+    if let Some(address) = variable("DOCKER_HOST") {
+        // `docker` does not verify the engine under DOCKER_TLS alone. We always do.
+        let has_tls = variable("DOCKER_TLS_VERIFY").or_else(|| variable("DOCKER_TLS")).is_some();
+        let certificates =
+            host.path("DOCKER_CERT_PATH").or(folder).unwrap_or_else(|| "~/.docker".into());
+        let certificates = has_tls.then_some(certificates);
+        return Ok(Some(Choice { address, certificates, chosen_by: "DOCKER_HOST".to_owned() }));
     }
+    let context = variable("DOCKER_CONTEXT").or_else(current);
+    let Some(name) = context.filter(|name| !matches!(name.as_str(), "" | "default")) else {
+        return Ok(None);
+    };
+    let chosen_by = format!("the Docker context `{}`", text::one_line(&name, 100));
+    let (address, certificates) =
+        folder.and_then(|it| endpoint_of(&it, &name)).ok_or_else(|| {
+            Error::unusable(format!("{chosen_by} does not exist"))
+                .hint("choose one from `docker context ls`")
+        })?;
+    Ok(Some(Choice { address, certificates, chosen_by }))
 }
 
-fn context_address(folder: &Path, name: &str) -> Option<String> {
-    let contexts = fs::read_dir(folder.join("contexts/meta")).ok()?.flatten();
-    let mut contexts = contexts.filter_map(|entry| read_json(&entry.path().join("meta.json")));
-    text_at(&contexts.find(|context| context["Name"] == name)?, "/Endpoints/docker/Host")
+/// A context's address, and its folder of TLS files.
+fn endpoint_of(folder: &Path, name: &str) -> Option<(String, Option<PathBuf>)> {
+    fs::read_dir(folder.join("contexts/meta")).ok()?.flatten().find_map(|entry| {
+        let context = read_json(&entry.path().join("meta.json")).filter(|it| it["Name"] == name)?;
+        let certificates = folder.join("contexts/tls").join(entry.file_name()).join("docker");
+        let has_tls =
+            certificates.exists() || context["Endpoints"]["docker"]["SkipTLSVerify"] == true;
+        Some((text_at(&context, "/Endpoints/docker/Host")?, has_tls.then_some(certificates)))
+    })
 }
 
 fn read_json(path: &Path) -> Option<Value> {

@@ -4,14 +4,15 @@ mod context;
 mod engine;
 mod image;
 mod orphans;
+mod outfit;
 mod policy;
+mod remote;
 
-use std::collections::HashMap;
-use std::io;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+use std::{fs, io};
 
 use async_trait::async_trait;
 use bollard::Docker;
@@ -20,6 +21,7 @@ use bollard::errors::Error as EngineError;
 use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
+    UploadToContainerOptions,
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -27,7 +29,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::io::StreamReader;
 
 pub use self::engine::Engine;
-use self::engine::{is_not_found, reason};
+use self::engine::{is_not_found, may_pass, reason};
 pub use self::image::Source;
 pub use self::orphans::{forget_containers, sweep_containers};
 use self::policy::Policy;
@@ -43,6 +45,8 @@ pub const DOCKERFILE: &str = ".norma/Dockerfile";
 
 const OWNER_LABEL: &str = "dev.cloche.owner";
 const INSTANCE_LABEL: &str = "dev.cloche.instance";
+/// On an engine that others use too, repositories at the same path have the same owner.
+const MACHINE_LABEL: &str = "dev.cloche.machine";
 
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -55,6 +59,8 @@ pub struct Container {
     client: Docker,
     image: String,
     policy: Policy,
+    is_remote: bool,
+    machine: String,
     relay: PathBuf,
     /// The image's `/etc/passwd` with our user in it. `None` during the trial, which reads it.
     accounts: Option<PathBuf>,
@@ -72,7 +78,12 @@ impl Container {
                 .hint(format!("run `rustup target add {target}`, and build cloche afresh")));
         }
         orphans::expect_containers(setting.site)?;
+        if engine.remote.as_ref().is_some_and(|it| !it.has_tls()) {
+            setting.events.warn("the engine is reached without TLS, so files travel in the clear");
+        }
         let mut container = Self {
+            is_remote: engine.remote.is_some(),
+            machine: support::machine(setting.site)?,
             image: source.obtain(&engine.client, setting).await?,
             policy: Policy::new(&engine, setting.config, setting.events),
             client: engine.client,
@@ -86,7 +97,8 @@ impl Container {
 
         // A trial costs a container, so it is made once: its file of accounts shows that it passed.
         let Policy { user, host_config, .. } = &container.policy;
-        let tried = (&engine.info.id, &container.image, relay.hash, user, host_config);
+        let tried =
+            (&engine.info.id, &container.image, relay.hash, user, host_config, container.is_remote);
         let name = format!("passwd-{}", support::fingerprint(&format!("{tried:?}")));
         let accounts = support::folder(setting.site)?.join(name);
         if !accounts.exists() {
@@ -99,7 +111,10 @@ impl Container {
         Ok(container)
     }
 
-    fn blueprint(&self, spec: &Spec) -> Result<ContainerCreateBody> {
+    fn mounts(&self, spec: &Spec) -> Result<Vec<models::Mount>> {
+        if self.is_remote {
+            return Ok(outfit::volumes());
+        }
         let mut mounts = vec![
             bind(&spec.workspace, inside::WORKSPACE.as_ref(), false)?,
             bind(&spec.home, inside::HOME.as_ref(), false)?,
@@ -112,16 +127,26 @@ impl Container {
         for mount in &spec.mounts {
             mounts.push(bind(&mount.host, &self.inside(mount), true)?);
         }
+        Ok(mounts)
+    }
+
+    fn blueprint(&self, spec: &Spec) -> Result<ContainerCreateBody> {
         let (uid, gid) = self.policy.user;
+        let machine = self.is_remote.then(|| (MACHINE_LABEL.to_owned(), self.machine.clone()));
         Ok(ContainerCreateBody {
             image: Some(self.image.clone()),
             entrypoint: Some(vec![inside::RELAY.to_owned()]),
             user: Some(format!("{uid}:{gid}")),
             working_dir: Some(inside::WORKSPACE.to_owned()),
-            labels: Some(HashMap::from([
-                (OWNER_LABEL.to_owned(), self.marks.owner.clone()),
-                (INSTANCE_LABEL.to_owned(), self.marks.instance.clone()),
-            ])),
+            labels: Some(
+                machine
+                    .into_iter()
+                    .chain([
+                        (OWNER_LABEL.to_owned(), self.marks.owner.clone()),
+                        (INSTANCE_LABEL.to_owned(), self.marks.instance.clone()),
+                    ])
+                    .collect(),
+            ),
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".into()]),
                 ..Default::default()
@@ -133,7 +158,7 @@ impl Container {
             // The relay's stdin closes with our connection, however this process ends.
             stdin_once: Some(true),
             host_config: Some(HostConfig {
-                mounts: Some(mounts),
+                mounts: Some(self.mounts(spec)?),
                 ..self.policy.host_config.clone()
             }),
             ..ContainerCreateBody::default()
@@ -163,6 +188,13 @@ impl Container {
             }
         });
         created.await.map_err(io::Error::other)??;
+        if self.is_remote {
+            let accounts = self.accounts.as_ref().map(fs::read).transpose()?;
+            let archive =
+                bollard::body_full(outfit::archive(self.policy.user, accounts.as_deref())?);
+            let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+            self.client.upload_to_container(&name, Some(options), archive).await?;
+        }
 
         let streams = AttachContainerOptions {
             stream: true,
@@ -205,6 +237,10 @@ impl Sandbox for Container {
         self.policy.is_stand_in.then_some(self.policy.user)
     }
 
+    fn shares_files(&self) -> bool {
+        !self.is_remote
+    }
+
     async fn start(&self, spec: &Spec) -> Result<Session> {
         let spec = spec.resolved()?;
         if let Some((uid, gid)) = self.owner() {
@@ -214,19 +250,30 @@ impl Sandbox for Container {
             }
         }
         let blueprint = self.blueprint(&spec)?;
-        let cause = match timeout(START_DEADLINE, self.launch(blueprint)).await {
+        let (cause, may_pass) = match timeout(START_DEADLINE, self.launch(blueprint)).await {
+            Ok(Ok(link)) if self.is_remote => {
+                return Session::stream(link, &spec, &self.variables).await;
+            }
             Ok(Ok(link)) => return Session::open(link, Places::isolated(), &self.variables).await,
-            Ok(Err(error)) => reason(&error),
-            Err(_) => format!("the engine did not answer within {} s", START_DEADLINE.as_secs()),
+            Ok(Err(error)) => (reason(&error), may_pass(&error)),
+            Err(_) => {
+                (format!("the engine did not answer within {} s", START_DEADLINE.as_secs()), true)
+            }
         };
-        Err(Error::unusable(format!("cannot start a container: {cause}"))
+        let problem = format!("cannot start a container: {cause}");
+        if may_pass {
+            return Err(Error::lost(problem).hint("check that `docker version` works"));
+        }
+        Err(Error::unusable(problem)
             .hint("check the `sandbox` limits, and that `docker run` works with this image"))
     }
 
     async fn sweep(&self) -> Result<usize> {
         // The last run may have used another kind of sandbox.
-        let (containers, processes) =
-            tokio::join!(orphans::remove_all(&self.client, &self.marks), self.marks.sweep());
+        let (containers, processes) = tokio::join!(
+            orphans::remove_all(&self.client, &self.marks, &self.machine),
+            self.marks.sweep()
+        );
         Ok(containers? + processes?)
     }
 

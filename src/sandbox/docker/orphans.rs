@@ -9,7 +9,7 @@ use bollard::query_parameters::ListContainersOptions;
 use futures_util::future;
 
 use super::engine::reason;
-use super::{Engine, INSTANCE_LABEL, OWNER_LABEL, remove};
+use super::{Engine, INSTANCE_LABEL, MACHINE_LABEL, OWNER_LABEL, remove};
 use crate::model::{Error, Result};
 use crate::sandbox::orphans::Marks;
 use crate::sandbox::{HostEnv, Site, support};
@@ -40,11 +40,12 @@ pub async fn sweep_containers(site: &Site) -> Result<usize> {
     if !reminder(site)?.exists() {
         return Ok(0);
     }
-    remove_all(&Engine::find(&HostEnv::current()).await?.client, &Marks::new(&site.owner)).await
+    let engine = Engine::find(&HostEnv::current()).await?;
+    remove_all(&engine.client, &Marks::new(&site.owner), &support::machine(site)?).await
 }
 
 /// Removes the containers of this owner's other instances, and counts them.
-pub(super) async fn remove_all(client: &Docker, marks: &Marks) -> Result<usize> {
+pub(super) async fn remove_all(client: &Docker, marks: &Marks, machine: &str) -> Result<usize> {
     let label = format!("{OWNER_LABEL}={}", marks.owner);
     let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
     let options = ListContainersOptions { all: true, filters, ..Default::default() };
@@ -52,8 +53,9 @@ pub(super) async fn remove_all(client: &Docker, marks: &Marks) -> Result<usize> 
     let listed = listed
         .map_err(|error| Error::unusable(format!("cannot list containers: {}", reason(&error))))?;
     let orphans = listed.iter().filter(|container| {
-        let instance = container.labels.as_ref().and_then(|labels| labels.get(INSTANCE_LABEL));
-        instance != Some(&marks.instance)
+        let label = |name| container.labels.as_ref().and_then(|labels| labels.get(name));
+        label(INSTANCE_LABEL) != Some(&marks.instance)
+            && label(MACHINE_LABEL).is_none_or(|it| it == machine)
     });
     let removals = orphans.filter_map(|orphan| Some(remove(client, orphan.id.as_ref()?)));
     Ok(future::try_join_all(removals).await?.len())

@@ -26,10 +26,13 @@ impl Policy {
 
     fn for_user(us: (u32, u32), engine: &Engine, config: &SandboxConfig, events: &Events) -> Self {
         // Files in a workspace must be writable on both sides, so ids have to mean the same person.
-        let is_stand_in = us.0 == 0 && !engine.has("rootless");
+        let shares_files = engine.remote.is_none();
+        let is_stand_in = shares_files && us.0 == 0 && !engine.has("rootless");
         let mut user = if is_stand_in { STAND_IN_FOR_ROOT } else { us };
         let mut userns_mode = None;
-        if engine.has("rootless") && engine.is_podman {
+        if !shares_files {
+            user = STAND_IN_FOR_ROOT;
+        } else if engine.has("rootless") && engine.is_podman {
             userns_mode = Some("keep-id".to_owned());
         } else if engine.has("rootless") {
             events.info("the engine is rootless: commands have uid 0 inside, which is you outside");
@@ -41,7 +44,7 @@ impl Policy {
         }
 
         let mut security = vec!["no-new-privileges".to_owned()];
-        if engine.has("selinux") {
+        if shares_files && engine.has("selinux") {
             events
                 .warn("SELinux labels are off for cloche's containers, so as not to relabel files");
             security.push("label=disable".to_owned());
@@ -107,7 +110,7 @@ mod tests {
         let socket = tempfile::NamedTempFile::new().unwrap();
         let address = socket.path().to_str().unwrap();
         let client = bollard::Docker::connect_with_unix(address, 1, bollard::API_DEFAULT_VERSION);
-        Engine { client: client.unwrap(), info, is_podman }
+        Engine { client: client.unwrap(), info, is_podman, remote: None }
     }
 
     fn who(us: u32, is_podman: bool, option: &str) -> (u32, bool, Option<String>) {

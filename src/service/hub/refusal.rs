@@ -45,7 +45,7 @@ impl From<Error> for Refusal {
             ErrorKind::Usage => Ground::InvalidRequest,
             ErrorKind::Refused | ErrorKind::Limit => Ground::Conflict,
             ErrorKind::Unusable => Ground::Unusable,
-            ErrorKind::Interrupted => Ground::Unavailable,
+            ErrorKind::Interrupted | ErrorKind::Lost => Ground::Unavailable,
         }
         .because(error)
     }

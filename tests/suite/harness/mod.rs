@@ -2,6 +2,7 @@
 
 pub mod bd;
 pub mod doozy;
+pub mod engine_proxy;
 pub mod github;
 pub mod hosted;
 pub mod linear;

@@ -1,0 +1,53 @@
+//! Waiting for a new sandbox after one was lost.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Workshop;
+use crate::model::{Error, ErrorKind, Events, Result};
+
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+/// How many sandboxes one step, or one run of the gate, has lost.
+#[derive(Default)]
+pub(crate) struct Losses(u32);
+
+impl Losses {
+    /// Returns when `what` may start again. Any other error than a loss is given back, and so is
+    /// one loss too many, as an error that no caller tries again.
+    pub(crate) fn bear(
+        &mut self,
+        error: Error,
+        what: &str,
+        workshop: &Workshop,
+        events: &Events,
+        cancel: &CancellationToken,
+    ) -> Result<()> {
+        if error.kind != ErrorKind::Lost {
+            return Err(error);
+        }
+        if cancel.is_cancelled() {
+            return Err(Error::interrupted());
+        }
+        let budgets = &workshop.config.budgets;
+        let most = budgets.max_retries;
+        // The next would go the same way, and each pays for the agent again.
+        if self.0 > 0 && error.message.contains("OOMKilled") {
+            return Err(Error { kind: ErrorKind::Unusable, ..error }.hint("raise `sandbox.memory`"));
+        }
+        if self.0 >= most {
+            let hint = format!("{what} has had its {most} retries (`budgets.max_retries`)");
+            return Err(Error { kind: ErrorKind::Unusable, ..error }.hint(hint));
+        }
+        let delay = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(self.0)).min(LONGEST_DELAY);
+        // So that workers do not all come back at once.
+        let delay = delay.mul_f64(0.75 + fastrand::f64() / 4.0).min(budgets.max_wait.0);
+        self.0 += 1;
+        events
+            .warn(format!("{error}; {what} starts again in a new sandbox ({} of {most})", self.0));
+        let pause = cancel.run_until_cancelled(async { tokio::time::sleep(delay).await });
+        workshop.runtime.block_on(pause).ok_or_else(Error::interrupted)
+    }
+}
