@@ -28,7 +28,7 @@ impl Identity {
         let certificate =
             chain.first().cloned().ok_or_else(|| unfit(chain_file, &"it has no certificate"))?;
         let key = PrivateKeyDer::from_pem_file(key_file).map_err(|it| unfit(key_file, &it))?;
-        #[allow(deprecated, reason = "as for the gateway, ring builds with cc alone")]
+        #[expect(deprecated, reason = "as for the gateway, ring builds with cc alone")]
         let provider = crypto::ring::default_provider();
         let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()

@@ -172,8 +172,7 @@ pub fn diff(project: &Project, name: &str) -> Result<(RunRecord, Vec<u8>)> {
 pub fn stop(project: &Project, name: &str) -> Result<RunRecord> {
     let (store, run) = find(project, name)?;
     if run.state != RunState::Running || !store.request_stop(&run.id)? {
-        return Err(Error::usage(format!("run {} is not running", run.id))
-            .hint("`cloche status` shows the live runs"));
+        return Err(not_running(&run.id));
     }
     let deadline = Instant::now() + STOP_PATIENCE;
     while Instant::now() < deadline {
@@ -184,4 +183,8 @@ pub fn stop(project: &Project, name: &str) -> Result<RunRecord> {
     }
     Err(Error::unusable(format!("run {} was asked to stop, and has not yet", run.id))
         .hint("it stops as soon as its loop responds; `cloche status` shows when"))
+}
+
+pub(super) fn not_running(run: &RunId) -> Error {
+    Error::usage(format!("run {run} is not running")).hint("`cloche status` shows the live runs")
 }

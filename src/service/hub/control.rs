@@ -24,6 +24,9 @@ impl Hub {
         }
         match job.filter(|_| record.state != RunState::Running) {
             Some(id) => self.cancel(id)?,
+            None if !found.is_stored => {
+                return Err(Ground::Conflict.because(runs::not_running(&record.id)));
+            }
             None => {
                 let stopped = runs::stop(&found.project, record.id.as_str());
                 stopped.map_err(|error| Ground::Conflict.if_usage(error))?;

@@ -182,9 +182,13 @@ impl World {
     }
 
     pub fn spawn(&self, arguments: &str) -> Running {
+        self.spawn_program(env!("CARGO_BIN_EXE_cloche"), arguments)
+    }
+
+    pub fn spawn_program(&self, program: &str, arguments: &str) -> Running {
         let [stdout, stderr] =
             [(); 2].map(|()| tempfile::NamedTempFile::new_in(&self.scratch).unwrap());
-        let mut command = self.command(env!("CARGO_BIN_EXE_cloche"));
+        let mut command = self.command(program);
         command.args(shlex::split(arguments).unwrap()).process_group(0);
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let (arguments, scratch) = (arguments.to_owned(), self.env["TMPDIR"].clone());
@@ -312,6 +316,14 @@ impl Running {
         until(text, || {
             [&self.stdout, &self.stderr].into_iter().any(|it| self.text(it).contains(text))
         });
+    }
+
+    /// Waits for a whole line with `start` in it, and gives what follows that.
+    #[track_caller]
+    pub fn await_rest_of_line(&self, start: &str) -> String {
+        let rest = |file| Some(self.text(file).split_once(start)?.1.split_once('\n')?.0.to_owned());
+        until(start, || rest(&self.stdout).or_else(|| rest(&self.stderr)).is_some());
+        rest(&self.stdout).or_else(|| rest(&self.stderr)).unwrap()
     }
 
     #[track_caller]
