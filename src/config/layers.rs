@@ -308,6 +308,8 @@ fn unknown_key(path: &[&str], name: &str, siblings: &[&str], node: &Node) -> Fau
     let cap = keys::CAP_WORDS.iter().find(|(word, _)| is_budget && name.contains(word));
     let hint = if let Some((_, cap)) = cap {
         format!("did you mean `budgets.task.{cap}` or `budgets.loop.{cap}`?")
+    } else if path == ["norma"] || path == ["cli"] {
+        "this is a config of norma's: move `.norma/` aside, and run `cloche init`".to_owned()
     } else if name == "<<" {
         "YAML merge keys are not supported: write the keys out".to_owned()
     } else if let Some((outer, inner)) = name.split_once('.').filter(|it| siblings.contains(&it.0))

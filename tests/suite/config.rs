@@ -227,6 +227,9 @@ fn an_unknown_key_gives_its_line_and_the_nearest_key() {
         refusal("gate: []\nsandbox:\n  type: docker\n  imgae: x\n"),
         "error: .norma/config.yaml:4: unknown key `sandbox.imgae`\nhint: did you mean `image`?\n"
     );
+    assert!(
+        refusal("norma:\n  agents: {}\n").contains("a config of norma's: move `.norma/` aside")
+    );
 }
 
 #[test]
