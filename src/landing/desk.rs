@@ -130,10 +130,12 @@ impl Clerk<'_, '_> {
                     Message::Close => return,
                 }
             }
-            let store = self.desk.lander.store;
+            if queue.is_empty() {
+                continue;
+            }
+            let steered = self.desk.lander.store.with_new_guidance().unwrap_or_default();
             queue.withdraw(&mut self, |Waiting { submission, .. }| {
-                let is_steered = || store.has_new_guidance(&submission.run).unwrap_or(false);
-                (submission.cancel.is_cancelled() || is_steered())
+                (submission.cancel.is_cancelled() || steered.contains(&submission.run))
                     .then(|| Error::interrupted().into())
             });
             queue.tick(&mut self);

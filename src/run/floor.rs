@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, Scope};
 use std::time::Duration;
@@ -27,6 +28,8 @@ use crate::workshop::Losses;
 const MOST_AT_ONCE: usize = 16;
 /// How soon `cloche steer --now` is noticed.
 const POLL: Duration = Duration::from_millis(200);
+/// Many runs poll more slowly, so that between them they do so no more often than this.
+const POLL_SHARE: Duration = Duration::from_millis(4);
 
 type Called<'a> = (Turn<'a>, Call<'a>, Result<Ran>);
 
@@ -234,11 +237,15 @@ impl<'a> Run<'a> {
     }
 
     fn await_call(&self, floor: &Floor<'a>) -> Option<Called<'a>> {
-        loop {
-            match floor.calls.recv_timeout(POLL) {
+        static WAITING: AtomicU32 = AtomicU32::new(0);
+        WAITING.fetch_add(1, Relaxed);
+        let called = loop {
+            match floor.calls.recv_timeout(POLL.max(POLL_SHARE * WAITING.load(Relaxed))) {
                 Err(RecvTimeoutError::Timeout) => self.cut_stale(&floor.cutter),
-                called => return called.ok(),
+                called => break called.ok(),
             }
-        }
+        };
+        WAITING.fetch_sub(1, Relaxed);
+        called
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
@@ -55,25 +56,35 @@ async fn try_launch(
         // Ctrl-C must reach cloche alone, which then stops commands in good order.
         .process_group(0);
 
-    // bubblewrap dies with the *thread* that started it, so that thread has to be the session's own.
     let (spawned, child) = oneshot::channel();
-    let (parent_thread, released) = oneshot::channel::<()>();
     let runtime = tokio::runtime::Handle::current();
-    std::thread::Builder::new().name("sandbox".into()).spawn(move || {
-        let entered = runtime.enter();
+    on_lasting_thread(Box::new(move || {
+        let _entered = runtime.enter();
         let _ = spawned.send(spawn(command.into()));
-        drop(entered);
-        let _ = released.blocking_recv();
-    })?;
+    }))?;
     let child = child.await.map_err(io::Error::other)??;
 
-    let keeper = Keeper::new(endings, async move {
-        let last_words = take_down(child, mark).await;
-        drop(parent_thread);
-        last_words
-    });
+    let keeper = Keeper::new(endings, take_down(child, mark));
     let (reader, writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
     Ok(Link::new(reader, writer, keeper))
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// bubblewrap dies with the *thread* that started it, so all are started by one that never ends.
+fn on_lasting_thread(job: Job) -> io::Result<()> {
+    static JOBS: Mutex<Option<mpsc::Sender<Job>>> = Mutex::new(None);
+    let mut slot = JOBS.lock().unwrap_or_else(PoisonError::into_inner);
+    let jobs = match &mut *slot {
+        Some(jobs) => jobs,
+        None => {
+            let (jobs, queued) = mpsc::channel::<Job>();
+            let thread = std::thread::Builder::new().name("sandboxes".into());
+            thread.spawn(move || queued.into_iter().for_each(|job| job()))?;
+            slot.insert(jobs)
+        }
+    };
+    jobs.send(job).map_err(|_| io::Error::other("the thread that starts sandboxes has ended"))
 }
 
 fn spawn(mut command: Command) -> io::Result<Child> {

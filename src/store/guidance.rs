@@ -91,6 +91,12 @@ impl Store {
         Ok(!self.query(sql, [run.as_str()], |_| Ok(()))?.is_empty())
     }
 
+    /// All runs of which [`Self::has_new_guidance`] holds.
+    pub(crate) fn with_new_guidance(&self) -> Result<Vec<RunId>> {
+        let sql = "SELECT DISTINCT run_id FROM guidance WHERE NOT is_taken";
+        self.query(sql, [], |row| Ok(row.get_ref(0)?.as_str()?.into()))
+    }
+
     /// The id of the last urgent piece, or 0.
     pub(crate) fn last_urgent_guidance(&self, run: &RunId) -> Result<i64> {
         let sql = "SELECT coalesce(max(id), 0) FROM guidance WHERE run_id = ? AND is_urgent";

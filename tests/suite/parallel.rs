@@ -225,3 +225,20 @@ fn tasks_failing_in_a_row_for_one_outside_cause_stop_the_loop_and_lose_no_attemp
     let careless = World::new().agent("touch broken").tasks(&tasks);
     careless.cloche("loop --continue").exits(1).says("5 failed");
 }
+
+#[test]
+fn workers_get_the_open_files_that_they_need_or_a_warning() {
+    let ids: Vec<_> = (0..16).map(|number| format!("t{number}")).collect();
+    let script = format!(
+        r#"mark "$CLOCHE_TASK_ID"; for id in {}; do await $id; done; : >"$CLOCHE_TASK_ID.txt""#,
+        ids.join(" ")
+    );
+    let world = World::new().agent(&script).rows(ids.iter().map(|id| json!({ "id": id })));
+    let world = world.var("PROGRAM", env!("CARGO_BIN_EXE_cloche"));
+
+    let said = world.sh(r#"ulimit -Sn 64; "$PROGRAM" loop -j 16 2>&1"#);
+    assert!(world.landed().len() == 16 && !said.contains("open files"), "{said}");
+
+    let said = world.tasks(&["t0-again"]).sh(r#"ulimit -n 100; "$PROGRAM" loop -j 16 2>&1"#);
+    assert!(said.contains("`-j 16` may need 256 open files, and the limit is 100"), "{said}");
+}

@@ -316,6 +316,8 @@ async fn a_relay_that_lies_changes_nothing_on_the_host() {
         vec![gone("link/kept")],
         vec![gone(".")],
         vec![device],
+        vec![file(&"n".repeat(256))],
+        vec![found("far", Shape::Symlink("t".repeat(5000).into()))],
     ]
     .map(|told| (told, content("evil"), "a path outside"))
     .into();

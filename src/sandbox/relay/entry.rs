@@ -11,6 +11,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub const SECOND: i64 = 1_000_000_000;
 
+/// What Linux allows. More would fail only when the host is halfway through a change.
+const LONGEST_NAME: usize = 255;
+const LONGEST_TARGET: usize = 4095;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shape {
     Folder,
@@ -59,7 +63,9 @@ impl Entry {
         let shape = match (kind, target) {
             (b'd', []) => Shape::Folder,
             (b'f', []) => Shape::File { size, modified },
-            (b'l', [_, ..]) => Shape::Symlink(OsStr::from_bytes(target).into()),
+            (b'l', [_, ..]) if target.len() <= LONGEST_TARGET => {
+                Shape::Symlink(OsStr::from_bytes(target).into())
+            }
             _ => return None,
         };
         Some((decode_path(path)?, Self { shape, mode: u32::from_be_bytes(*mode) & 0o777 }))
@@ -68,7 +74,9 @@ impl Entry {
 
 /// A path below a folder, in its one plain spelling.
 pub fn decode_path(bytes: &[u8]) -> Option<PathBuf> {
-    let is_name = |name: &[u8]| !matches!(name, [] | b"." | b"..") && !name.contains(&0);
+    let is_name = |name: &[u8]| {
+        !matches!(name, [] | b"." | b"..") && name.len() <= LONGEST_NAME && !name.contains(&0)
+    };
     bytes.split(|&byte| byte == b'/').all(is_name).then(|| OsStr::from_bytes(bytes).into())
 }
 

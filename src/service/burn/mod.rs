@@ -6,6 +6,7 @@ mod consult;
 mod doctor;
 mod equipment;
 mod lanes;
+mod open_files;
 mod playbook;
 mod watch;
 
@@ -260,6 +261,7 @@ impl Session<'_> {
     fn work(&self, equipment: &Equipment, context: &Context, summary: &mut Summary) -> Result<()> {
         let Self { project, request, playbook, hooks, lander, loop_id, budget, relay } = *self;
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
+        open_files::provide_for(plan.workers.unwrap_or(1), &context.events);
         target.repo.check_signing(target.tip()?)?;
         target.upstream.iter().try_for_each(|it| it.remote.check_push(target.tip()?))?;
         let runner = Runner {
