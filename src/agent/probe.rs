@@ -114,6 +114,7 @@ pub fn install_hint(context: &Context<'_>, what: &str) -> String {
         SandboxKind::Docker => {
             format!("install {what} in the image (`.norma/Dockerfile`, or `sandbox.image`)")
         }
+        SandboxKind::Kubernetes => format!("install {what} in the image (`sandbox.image`)"),
         _ => format!("install {what}, in a folder on PATH"),
     }
 }

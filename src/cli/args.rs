@@ -283,7 +283,7 @@ pub struct Settings {
 
 #[derive(Args, Default)]
 pub struct Means {
-    /// auto, docker, bubblewrap or local
+    /// auto, docker, bubblewrap, kubernetes or local
     #[arg(long)]
     sandbox: Option<String>,
     /// The profile that says which agent plays which role
@@ -335,7 +335,7 @@ pub struct Demo {
     pub folder: Option<PathBuf>,
     #[arg(long, value_enum, default_value = "script")]
     pub agent: DemoAgent,
-    /// auto, docker, bubblewrap or local
+    /// auto, docker, bubblewrap, kubernetes or local
     #[arg(long)]
     pub sandbox: Option<String>,
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::agents;
 use super::budgets;
+use super::kubernetes;
 use super::read::{self, at_least, list, some};
 use super::schema::{Config, Hook};
 use super::show::Show;
@@ -83,6 +84,38 @@ pub static KEYS: &[Key] = &[
     key!("sandbox.memory", sandbox.memory, some(read::memory)),
     key!("sandbox.cpus", sandbox.cpus, some(read::cpus)),
     key!("sandbox.pids", sandbox.pids, some(at_least(1))),
+    key!("sandbox.kubernetes.kubeconfig", sandbox.kubernetes.kubeconfig, some(kubernetes::path)),
+    key!("sandbox.kubernetes.context", sandbox.kubernetes.context, some(read::line)),
+    key!("sandbox.kubernetes.namespace", sandbox.kubernetes.namespace, some(kubernetes::name)),
+    key!("sandbox.kubernetes.requests", sandbox.kubernetes.requests, kubernetes::resources),
+    key!("sandbox.kubernetes.limits", sandbox.kubernetes.limits, kubernetes::resources),
+    key!("sandbox.kubernetes.node_selector", sandbox.kubernetes.node_selector, kubernetes::labels),
+    key!(
+        "sandbox.kubernetes.tolerations",
+        sandbox.kubernetes.tolerations,
+        list(kubernetes::toleration)
+    ),
+    key!(
+        "sandbox.kubernetes.pull_secrets",
+        sandbox.kubernetes.pull_secrets,
+        list(kubernetes::name)
+    ),
+    key!(
+        "sandbox.kubernetes.runtime_class",
+        sandbox.kubernetes.runtime_class,
+        some(kubernetes::name)
+    ),
+    key!("sandbox.kubernetes.deadline", sandbox.kubernetes.deadline, kubernetes::duration),
+    key!(
+        "sandbox.kubernetes.start_timeout",
+        sandbox.kubernetes.start_timeout,
+        kubernetes::duration
+    ),
+    key!(
+        "sandbox.kubernetes.allow_open_network",
+        sandbox.kubernetes.allow_open_network,
+        read::switch
+    ),
     key!("agents.*.type", agents[*].kind, agents::kind),
     key!("agents.*.cmd", agents[*].cmd, read::program_and_arguments),
     key!("agents.*.model", agents[*].model, some(read::line)),

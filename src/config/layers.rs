@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::file;
 use super::keys::{self, KEYS};
+use super::kubernetes;
 use super::paths::{self, REPO_CONFIG, Variables};
 use super::read::{self, quoted, suggestion};
 use super::schema::{Config, DEFAULT_PROFILE};
@@ -78,6 +79,7 @@ pub fn load_with(
     }
     if let Some(root) = repo_root {
         loaded.apply_file(&root.join(REPO_CONFIG), REPO_CONFIG)?;
+        loaded.refuse_the_users_own_keys()?;
     }
     loaded.apply_variables(variables)?;
     for flag in flags {
@@ -202,6 +204,16 @@ impl Loaded {
 
     fn error_at(&self, key: &str, message: String) -> Error {
         Error::usage(message).context(self.source(key))
+    }
+
+    fn refuse_the_users_own_keys(&self) -> Result<()> {
+        let is_the_repositorys = |key: &&str| self.source(key).starts_with(REPO_CONFIG);
+        let Some(key) = kubernetes::USERS_OWN.into_iter().find(is_the_repositorys) else {
+            return Ok(());
+        };
+        Err(self
+            .error_at(key, format!("a repository cannot set `{key}`"))
+            .hint(format!("set it in ~/.config/cloche/config.yaml, or as {}", variable_for(key))))
     }
 
     fn check_agents(&self) -> Result<()> {

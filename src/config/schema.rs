@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::agents::McpServers;
 use super::budgets::{Caps, Prices, Wait};
+use super::kubernetes::KubernetesConfig;
 use super::tracker::TrackerConfig;
 
 /// A setting that is one of a few words.
@@ -192,6 +193,7 @@ pub struct SandboxConfig {
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
     pub pids: Option<u32>,
+    pub kubernetes: KubernetesConfig,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -201,11 +203,15 @@ pub enum SandboxKind {
     Docker,
     Bubblewrap,
     Local,
+    Kubernetes,
 }
 
 choice! {
-    SandboxKind { Auto = "auto", Docker = "docker", Bubblewrap = "bubblewrap", Local = "local" }
-    unsupported ["kubernetes"]
+    SandboxKind {
+        Auto = "auto", Docker = "docker", Bubblewrap = "bubblewrap", Kubernetes = "kubernetes",
+        Local = "local"
+    }
+    unsupported []
 }
 
 #[derive(Clone, Debug, Default)]

@@ -38,6 +38,13 @@ pub async fn connect_with(
             warn_of_image("bubblewrap", &setting);
             Ok(Arc::new(sandbox))
         }
+        #[cfg(feature = "kubernetes")]
+        SandboxKind::Kubernetes => Ok(Arc::new(super::kubernetes::Pods::connect(&setting).await?)),
+        #[cfg(not(feature = "kubernetes"))]
+        SandboxKind::Kubernetes => {
+            Err(Error::usage("this build of cloche has no Kubernetes sandbox")
+                .hint("build it with the Cargo feature `kubernetes`, which is on by default"))
+        }
         SandboxKind::Local => {
             let sandbox = Local::connect(&setting).await?;
             warn_of_image("local", &setting);

@@ -69,7 +69,7 @@ impl Keeper {
         Some(self.endings.0.spawn_on(self.take_down.take()?, &self.runtime))
     }
 
-    async fn end(mut self) -> String {
+    pub async fn end(mut self) -> String {
         let Some(last_words) = self.begin() else { return String::new() };
         last_words.await.unwrap_or_default()
     }

@@ -11,6 +11,8 @@ mod docker;
 mod entry;
 mod environment;
 mod errand;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod link;
 mod local;
 mod orphans;
@@ -46,7 +48,7 @@ const STAND_IN_FOR_ROOT: (u32, u32) = (65532, 65532);
 /// Stands between a repository's id and a lane's number, in an owner.
 const LANE: &str = "-lane";
 
-/// A way of running commands: Docker, bubblewrap or `local`.
+/// A way of running commands: Docker, bubblewrap, Kubernetes or `local`.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
     /// Never `Auto`.

@@ -26,6 +26,16 @@ pub const LINUX_RELAY: Relay = NATIVE_RELAY;
 pub const LINUX_RELAY: Relay =
     Relay { program: include_bytes!(env!("LINUX_RELAY")), hash: env!("LINUX_RELAY_HASH") };
 
+pub fn linux_relay() -> Result<Relay> {
+    let relay = LINUX_RELAY;
+    if relay.program.is_empty() {
+        let target = format!("{}-unknown-linux-musl", std::env::consts::ARCH);
+        return Err(Error::unusable("this build of cloche cannot run Linux containers")
+            .hint(format!("run `rustup target add {target}`, and build cloche afresh")));
+    }
+    Ok(relay)
+}
+
 impl Relay {
     pub fn install(&self, site: &Site) -> Result<PathBuf> {
         let path = folder(site)?.join(format!("relay-{}", self.hash));
@@ -41,13 +51,16 @@ pub fn folder(site: &Site) -> Result<PathBuf> {
         .map_err(|cause| Error::io("create", &folder, &cause))
 }
 
-/// Writes `passwd` with an entry for the sandbox's user, without which git, ssh and Node complain.
-pub fn install_accounts(path: &Path, passwd: &str, (uid, gid): (u32, u32)) -> Result<()> {
+pub fn install_accounts(path: &Path, passwd: &str, user: (u32, u32)) -> Result<()> {
+    install(path, accounts(passwd, user).as_bytes(), 0o644)
+}
+
+/// `passwd` with an entry for the sandbox's user, without which git, ssh and Node complain.
+pub fn accounts(passwd: &str, (uid, gid): (u32, u32)) -> String {
     let ours = format!("cloche:x:{uid}:{gid}:cloche:{}:/bin/sh", inside::HOME);
     let uid = uid.to_string();
     let others = passwd.lines().filter(|line| line.split(':').nth(2).is_some_and(|it| it != uid));
-    let lines: String = others.chain([ours.as_str()]).flat_map(|line| [line, "\n"]).collect();
-    install(path, lines.as_bytes(), 0o644)
+    others.chain([ours.as_str()]).flat_map(|line| [line, "\n"]).collect()
 }
 
 /// A random name for this machine, by which it knows its own sandboxes among other machines'.

@@ -249,8 +249,37 @@ fn bad_keys_are_refused() {
 }
 
 #[test]
-fn what_is_not_supported_is_refused_by_name() {
-    insta::assert_snapshot!(refusals(&["sandbox: { type: kubernetes }",]));
+fn a_repository_cannot_choose_the_cluster_or_misdescribe_a_pod() {
+    let files = [
+        "kubeconfig: /etc/mine",
+        "context: production",
+        "allow_open_network: true",
+        "kubeconfig: in/the/repository",
+        "namespace: My Agents",
+        "requests: { memory: 512m }",
+        "limits: { cpus: 2 }",
+        "node_selector: agents",
+        "tolerations: [{ key: a, efect: NoSchedule }]",
+        "tolerations: [{ operator: exists }]",
+        "deadline: none",
+    ];
+    let files = files.map(|it| format!("sandbox: {{ kubernetes: {{ {it} }} }}"));
+    insta::assert_snapshot!(refusals(&files.each_ref().map(String::as_str)));
+}
+
+#[test]
+fn variables_can_choose_the_cluster_and_describe_a_pod() {
+    let given = [
+        ("CLOCHE_SANDBOX_KUBERNETES_CONTEXT", "mine"),
+        ("CLOCHE_SANDBOX_KUBERNETES_LIMITS", "{ nvidia.com/gpu: 1 }"),
+        ("CLOCHE_SANDBOX_KUBERNETES_TOLERATIONS", "[{ key: gpu, tolerationSeconds: 5 }]"),
+    ];
+    let settings = load_in("", &given).unwrap().config.sandbox.kubernetes;
+    assert_eq!(
+        (settings.context.as_deref(), &*settings.limits["nvidia.com/gpu"]),
+        (Some("mine"), "1")
+    );
+    assert_eq!(settings.tolerations[0].toleration_seconds, Some(5));
 }
 
 #[test]

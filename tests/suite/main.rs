@@ -30,6 +30,9 @@ mod holds;
 mod hooks;
 mod housekeeping;
 mod init;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
+mod kubernetes_loops;
 mod landing_queue;
 mod lanes;
 mod layout;

@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use crate::gateway::Site;
 use crate::sandbox_rig::{Machine, Rig, Streams, assert_has, exchange_with, in_each, of_kind};
 
-in_each!([local, bubblewrap, debian, busybox, remote] [
+in_each!([local, bubblewrap, debian, busybox, remote, kubernetes] [
     streams_and_arguments_are_carried_exactly,
     an_exit_is_told_as_it_happened,
     only_named_variables_get_in,

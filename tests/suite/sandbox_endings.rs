@@ -10,9 +10,10 @@ use cloche::config::{SandboxConfig, SandboxKind};
 use cloche::sandbox::{Command, Exit, Output, Stream};
 use tokio_util::sync::CancellationToken;
 
+use crate::harness::cluster::{self, Namespace};
 use crate::sandbox_rig::{Machine, Rig, assert_has, in_each, of_kind, until, with_image};
 
-in_each!([local, bubblewrap, debian, busybox, remote] [
+in_each!([local, bubblewrap, debian, busybox, remote, kubernetes] [
     a_command_takes_its_whole_tree_with_it,
     time_limits_end_the_whole_tree,
     cancelling_sends_term_and_then_kill,
@@ -64,10 +65,15 @@ fn processes(has_command_line: impl Fn(&str) -> bool) -> usize {
     lines.filter(|line| has_command_line(line)).count()
 }
 
-/// How many relays or containers the machine has.
+/// How many relays, containers or running pods the machine has.
 fn sessions(machine: &Machine, config: &SandboxConfig) -> usize {
     match config.kind {
         SandboxKind::Docker => machine.containers(),
+        SandboxKind::Kubernetes => {
+            let owner = format!("dev.cloche.owner={}", machine.site.owner);
+            let pods = Namespace::shared().unwrap().pods(&owner);
+            pods.iter().filter(|pod| pod["status"]["phase"] != "Succeeded").count()
+        }
         _ => processes(|line| line.starts_with(&format!("_CLOCHE_SESSION={}", machine.site.owner))),
     }
 }
@@ -167,6 +173,7 @@ impl Host {
         let mut command = process::Command::new(env::current_exe().unwrap());
         command.args(["--ignored", "--exact", "sandbox_endings::host"]).stdout(Stdio::null());
         command.env("HOST_ROOT", &machine.root).env("HOST_SANDBOX", sandbox);
+        command.envs(config.kubernetes.kubeconfig.iter().map(|it| ("HOST_KUBECONFIG", it)));
         command.envs(crate::sandbox_rig::engine_variables());
         // In a file, as the script would otherwise count as one of its own sleepers.
         machine.write("script", script);
@@ -188,7 +195,10 @@ async fn host() {
     let config = match env::var("HOST_SANDBOX").unwrap().as_str() {
         "Local" => of_kind(SandboxKind::Local),
         "Bubblewrap" => of_kind(SandboxKind::Bubblewrap),
-        image => with_image(image.to_owned()),
+        image => match env::var("HOST_KUBECONFIG") {
+            Ok(kubeconfig) => cluster::unprobed(cluster::sandbox(&kubeconfig)),
+            Err(_) => with_image(image.to_owned()),
+        },
     };
     let command = Command::shell(&fs::read_to_string(machine.root.join("script")).unwrap());
     let (mut rig, mut output) = (machine.start(&config).await, Count(0));

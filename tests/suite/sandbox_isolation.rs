@@ -11,7 +11,7 @@ use crate::gateway::Site;
 use crate::need;
 use crate::sandbox_rig::{self, Machine, Rig, assert_has, exchange_with, in_each};
 
-in_each!([bubblewrap, debian, busybox, remote] [
+in_each!([bubblewrap, debian, busybox, remote, kubernetes] [
     commands_have_no_privilege_and_no_network,
     the_hosts_files_are_hidden_and_mounts_are_read_only,
     memory_and_cpus_are_limited,
@@ -29,13 +29,16 @@ async fn commands_have_no_privilege_and_no_network(config: SandboxConfig) {
         assert_has(&status, &format!("Cap{set}:\t0000000000000000"));
     }
     assert_has(&status, "NoNewPrivs:\t1");
-    assert_eq!(rig.ok("echo $PPID").await, "1\n");
 
     let site = Site::hello();
     rig.machine.write("cache/workspace/request", "GET / HTTP/1.0\r\n\r\n");
     assert_has(&rig.sh(&exchange_with(site.server.address.port())).await.stderr, "refused");
     assert_eq!(site.requests().len(), 0);
-    assert_eq!(rig.ok("grep -vc ^Iface /proc/net/route || :").await, "0\n");
+    // A pod has a first process of its own, and routes that its policy blocks.
+    if config.kind != SandboxKind::Kubernetes {
+        assert_eq!(rig.ok("echo $PPID").await, "1\n");
+        assert_eq!(rig.ok("grep -vc ^Iface /proc/net/route || :").await, "0\n");
+    }
     rig.end().await;
 }
 
@@ -75,7 +78,7 @@ async fn memory_and_cpus_are_limited(config: SandboxConfig) {
     let take = |megabytes| format!("exec dd if=/dev/zero of=/dev/null count=1 bs={megabytes}M");
     rig.ok(&take(16)).await;
     let greedy = rig.sh(&take(128)).await;
-    if config.kind == SandboxKind::Docker {
+    if config.kind != SandboxKind::Bubblewrap {
         assert_eq!(greedy.exit, Exit::Signal(9));
         let quota = "cd /sys/fs/cgroup; cat cpu.max || echo $(cat cpu/cpu.cfs_[qp]*_us)";
         assert_eq!(rig.ok(quota).await, "100000 100000\n");
@@ -91,6 +94,12 @@ async fn processes_are_limited(config: SandboxConfig) {
     let start = |count| format!("for n in $(seq {count}); do sleep 1000 & done");
     if rig.sandbox.kind() == SandboxKind::Bubblewrap && rustix::process::geteuid().is_root() {
         return assert_has(&rig.machine.said(), "Warning: bubblewrap cannot honour `sandbox.pids`");
+    }
+    if rig.sandbox.kind() == SandboxKind::Kubernetes {
+        return assert_has(
+            &rig.end().await.said(),
+            "Warning: a pod cannot be given `sandbox.pids`",
+        );
     }
     assert_has(&rig.sh(&start(64)).await.stderr, "fork");
     rig.ok(&start(16)).await;

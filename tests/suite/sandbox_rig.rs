@@ -12,6 +12,7 @@ use cloche::model::{Error, Event, Events, Result};
 use cloche::sandbox::{self, Command, Exit, HostEnv, Output, Sandbox, Session, Site, Spec, Stream};
 use tempfile::TempDir;
 
+use crate::harness::cluster::{self, Namespace};
 use crate::harness::engine_proxy::EngineProxy;
 use crate::harness::parts;
 
@@ -45,6 +46,10 @@ pub fn debian() -> Option<SandboxConfig> {
 
 pub fn busybox() -> Option<SandboxConfig> {
     parts::tiny_image().map(with_image)
+}
+
+pub fn kubernetes() -> Option<SandboxConfig> {
+    Some(cluster::unprobed(Namespace::shared()?.sandbox()))
 }
 
 thread_local! {

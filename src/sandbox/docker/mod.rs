@@ -71,12 +71,7 @@ pub struct Container {
 
 impl Container {
     pub async fn connect(engine: Engine, source: &Source, setting: &Setting<'_>) -> Result<Self> {
-        let relay = support::LINUX_RELAY;
-        if relay.program.is_empty() {
-            let target = format!("{}-unknown-linux-musl", std::env::consts::ARCH);
-            return Err(Error::unusable("this build of cloche cannot run Linux containers")
-                .hint(format!("run `rustup target add {target}`, and build cloche afresh")));
-        }
+        let relay = support::linux_relay()?;
         orphans::expect_containers(setting.site)?;
         if engine.remote.as_ref().is_some_and(|it| !it.has_tls()) {
             setting.events.warn("the engine is reached without TLS, so files travel in the clear");

@@ -10,6 +10,7 @@ mod folders;
 #[cfg(target_os = "linux")]
 mod limits;
 mod link;
+mod probe;
 mod processes;
 mod sys;
 mod wire;
@@ -24,7 +25,10 @@ use folders::Folders;
 use wire::Kind;
 
 fn main() -> ExitCode {
-    let served = serve();
+    let served = match &std::env::args().collect::<Vec<_>>()[..] {
+        [_, mode, port] if mode == "probe" => probe::serve(port),
+        _ => serve(),
+    };
     // cloche has closed the session or has died. Either way nothing may live on.
     let ended = processes::kill_all();
     match served.and(ended) {

@@ -72,9 +72,9 @@ pub struct Demo {
 /// Makes a repository with one commit in `folder`, which must be empty or missing.
 pub fn create(folder: &Path, options: &Options) -> Result<Demo> {
     refuse_used(folder)?;
-    let may_use_docker = matches!(options.sandbox, SandboxKind::Auto | SandboxKind::Docker);
+    let may_use_image = !matches!(options.sandbox, SandboxKind::Bubblewrap | SandboxKind::Local);
     let image = options.image.as_deref().or((!options.claude).then_some(SCRIPT_IMAGE));
-    let config = config(options, image.filter(|_| may_use_docker));
+    let config = config(options, image.filter(|_| may_use_image));
     let dockerfile = dockerfile(&Stack::default(), true);
 
     let mut files = PROJECT.to_vec();
@@ -82,7 +82,7 @@ pub fn create(folder: &Path, options: &Options) -> Result<Demo> {
     if !options.claude {
         files.extend(SCRIPT);
     }
-    if may_use_docker && image.is_none() {
+    if may_use_image && image.is_none() {
         files.push((DOCKERFILE, &dockerfile));
     }
     for (name, text) in &files {

@@ -1,6 +1,7 @@
 //! What the suites share.
 
 pub mod bd;
+pub mod cluster;
 pub mod daemon;
 pub mod doozy;
 pub mod engine_proxy;

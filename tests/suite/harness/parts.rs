@@ -67,6 +67,15 @@ pub fn beads() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BEADS", "bd and MySQL").map(PathBuf::from)
 }
 
+/// `kubectl`, and the administrator's kubeconfig of the cluster that `scripts/cluster up` runs.
+pub fn cluster() -> Option<(PathBuf, PathBuf)> {
+    if !cfg!(feature = "kubernetes") {
+        return missing("the Cargo feature `kubernetes`");
+    }
+    let named = |variable| named_by(variable, "a Kubernetes cluster").map(PathBuf::from);
+    Some((named("CLOCHE_TEST_KUBECTL")?, named("CLOCHE_TEST_KUBECONFIG")?))
+}
+
 /// A folder of real backlogs, each `NAME.jsonl` with bd's answer in `NAME.ready.txt`.
 pub fn backlogs() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BACKLOGS", "real backlogs").map(PathBuf::from)

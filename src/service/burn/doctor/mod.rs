@@ -165,6 +165,15 @@ fn connect(project: &Project, context: &Context, findings: &mut Findings) -> Opt
                 format!("{} runs commands", image.unwrap_or_default()),
             );
         }
+        SandboxKind::Kubernetes => {
+            let (health, network) = match config.sandbox.kubernetes.allow_open_network {
+                true => (Health::Warning, "where pods may have a network of their own"),
+                false => (Health::Ok, "which enforces the deny-all policy"),
+            };
+            findings.note("sandbox", health, format!("kubernetes, {network}"));
+            let runs = format!("{} runs commands", image.unwrap_or_default());
+            findings.note("image", Health::Ok, runs);
+        }
         SandboxKind::Local => {
             findings.note("sandbox", Health::Warning, "local, which isolates files only");
         }

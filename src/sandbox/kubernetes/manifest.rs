@@ -1,0 +1,162 @@
+//! What a pod is made of. It meets the `restricted` level of Pod Security.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use crate::config::{KubernetesConfig, SandboxConfig};
+use crate::model::{Error, Events, Result};
+use crate::sandbox::STAND_IN_FOR_ROOT;
+use crate::sandbox::orphans::random_name;
+use crate::sandbox::session::inside;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The NetworkPolicies select by this label.
+pub const ROLE_LABEL: &str = "dev.cloche.role";
+const ACCOUNTS_ANNOTATION: &str = "dev.cloche.accounts";
+
+pub const CONTAINER: &str = "sandbox";
+/// Holds the relay, and its process id.
+pub const RELAY_FOLDER: &str = "/cloche/pod";
+
+/// The container's own process, which ends when the relay does, or if none comes.
+///
+/// The relay can't be that process: all that it wrote would go to the node's log.
+const WAIT_FOR_RELAY: &str = r#"waited=0
+until [ -s "$0/pid" ]; do
+    [ "$waited" -lt 300 ] || exit 0
+    waited=$((waited + 1))
+    sleep 1 || [ $? -gt 127 ] || exit
+done
+read -r relay <"$0/pid"
+while kill -0 "$relay" 2>/dev/null; do sleep 1; done"#;
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// Cut off by the deny-all policy.
+    Sandbox,
+    /// Runs nothing but the relay's probe, and may reach its like.
+    Probe,
+}
+
+pub struct Blueprint {
+    /// Whose the pods are.
+    pub labels: Labels,
+    image: String,
+    settings: KubernetesConfig,
+    /// The image's `/etc/passwd` with our user in it, once a first pod has read it.
+    accounts: Option<String>,
+}
+
+impl Blueprint {
+    pub fn new(image: &str, config: &SandboxConfig, labels: Labels, events: &Events) -> Self {
+        let mut settings = config.kubernetes.clone();
+        let memory = config.memory.map(|bytes| bytes.to_string());
+        let cpu = config.cpus.map(|cpus| format!("{}m", (cpus * 1000.0).round()));
+        for (key, resource, limit) in [("memory", "memory", memory), ("cpus", "cpu", cpu)] {
+            if limit.and_then(|it| settings.limits.insert(resource.into(), it)).is_some() {
+                events.warn(format!("`sandbox.{key}` replaces `{resource}` in the pods' `limits`"));
+            }
+        }
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            same => same,
+        };
+        // The relay is built for this machine's processor.
+        for (label, value) in [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", architecture)]
+        {
+            settings.node_selector.entry(label.into()).or_insert(value.into());
+        }
+        Self { labels, image: image.to_owned(), settings, accounts: None }
+    }
+
+    pub fn with_accounts(self, accounts: String) -> Self {
+        Self { accounts: Some(accounts), ..self }
+    }
+
+    pub fn labels_of(&self, role: Role) -> Labels {
+        let role = match role {
+            Role::Sandbox => "sandbox",
+            Role::Probe => "probe",
+        };
+        let own = [(ROLE_LABEL, role), ("app.kubernetes.io/managed-by", "cloche")];
+        own.map(|(a, b)| (a.into(), b.into())).into_iter().chain(self.labels.clone()).collect()
+    }
+
+    pub fn pod(&self, role: Role) -> Result<Pod> {
+        let Self { image, settings, .. } = self;
+        let (user, group) = STAND_IN_FOR_ROOT;
+        let (volumes, mounts): (Vec<_>, Vec<_>) = self.volumes().into_iter().unzip();
+        let secrets: Vec<_> =
+            settings.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
+        let pod = json!({
+            "metadata": {
+                "name": format!("cloche-{}", random_name()),
+                "labels": self.labels_of(role),
+                "annotations": { ACCOUNTS_ANNOTATION: self.accounts.as_deref().unwrap_or_default() },
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "activeDeadlineSeconds": settings.deadline.0.as_secs(),
+                "terminationGracePeriodSeconds": 1,
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                // Looking up a name fails at once, where the policy would make it hang.
+                "dnsPolicy": "None",
+                "dnsConfig": { "nameservers": ["127.0.0.1"] },
+                "nodeSelector": settings.node_selector,
+                "tolerations": settings.tolerations,
+                "imagePullSecrets": secrets,
+                "runtimeClassName": settings.runtime_class,
+                "securityContext": {
+                    "runAsNonRoot": true,
+                    "runAsUser": user,
+                    "runAsGroup": group,
+                    "seccompProfile": { "type": "RuntimeDefault" },
+                },
+                "volumes": volumes,
+                "containers": [{
+                    "name": CONTAINER,
+                    "image": image,
+                    "command": ["sh", "-c", WAIT_FOR_RELAY, RELAY_FOLDER],
+                    "workingDir": inside::WORKSPACE,
+                    "terminationMessagePolicy": "FallbackToLogsOnError",
+                    "resources": { "requests": settings.requests, "limits": settings.limits },
+                    "securityContext": {
+                        "allowPrivilegeEscalation": false,
+                        "capabilities": { "drop": ["ALL"] },
+                    },
+                    "volumeMounts": mounts,
+                }],
+            },
+        });
+        serde_json::from_value(pod).map_err(Error::unusable)
+    }
+
+    /// Each volume, with its mount.
+    fn volumes(&self) -> Vec<(Value, Value)> {
+        let folders = [
+            ("workspace", inside::WORKSPACE),
+            ("home", inside::HOME),
+            ("exchange", inside::EXCHANGE),
+            ("mounts", inside::MOUNTS),
+            ("relay", RELAY_FOLDER),
+        ];
+        let folders = folders.map(|(name, path)| {
+            (json!({ "name": name, "emptyDir": {} }), json!({ "name": name, "mountPath": path }))
+        });
+        // An annotation can be shown as a file, which saves the right to make ConfigMaps.
+        let accounts = self.accounts.as_ref().map(|_| {
+            let field = format!("metadata.annotations['{ACCOUNTS_ANNOTATION}']");
+            let file = json!({ "path": "passwd", "fieldRef": { "fieldPath": field } });
+            (
+                json!({ "name": "accounts", "downwardAPI": { "items": [file] } }),
+                json!({ "name": "accounts", "mountPath": "/etc/passwd", "subPath": "passwd" }),
+            )
+        });
+        folders.into_iter().chain(accounts).collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! Commands in a pod of the user's cluster.
+
+mod cluster;
+mod exec;
+mod manifest;
+mod pod;
+mod policy;
+mod probe;
+mod status;
+mod sweep;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::cluster::Cluster;
+use self::manifest::{Blueprint, Role};
+use self::pod::Launcher;
+use self::probe::Probe;
+use super::environment::Variables;
+use super::link::Link;
+use super::orphans::Marks;
+use super::session::inside;
+use super::{DOCKERFILE, Mount, STAND_IN_FOR_ROOT, Sandbox, Session, Setting, Spec, support};
+use crate::config::SandboxKind;
+use crate::model::{Error, ErrorKind, Result};
+
+/// Where the manifests are that hints refer to.
+const MANIFESTS: &str = "cloche's deploy/kubernetes";
+
+pub struct Pods {
+    launcher: Arc<Launcher>,
+    blueprint: Blueprint,
+    image_id: String,
+    /// How long a new pod may have a network, before the policy takes hold of it.
+    policy_lag: Duration,
+    variables: Variables,
+    /// For the host's processes.
+    marks: Marks,
+}
+
+impl Pods {
+    pub async fn connect(setting: &Setting<'_>) -> Result<Self> {
+        let Setting { config, site, host, events, .. } = setting;
+        let image = config.image.as_deref().ok_or_else(|| {
+            Error::unusable("the kubernetes sandbox needs `sandbox.image`").hint(format!(
+                "build {DOCKERFILE}, push it where the cluster can pull it, and name it"
+            ))
+        })?;
+        support::linux_relay()?;
+        if config.pids.is_some() {
+            events.warn("a pod cannot be given `sandbox.pids`: the node's `podPidsLimit` holds");
+        }
+        let blueprint = Blueprint::new(image, config, sweep::labels(site)?, events);
+        let cluster = Cluster::find(&config.kubernetes, host).await?;
+        events.info(format!("sandbox: pods in {cluster}"));
+        let launcher = Launcher::new(cluster, config.kubernetes.start_timeout.0, events);
+
+        let tried = async {
+            if !config.kubernetes.allow_open_network {
+                return policy::verify(&launcher, &blueprint).await;
+            }
+            events.warn(
+                "`sandbox.kubernetes.allow_open_network` is set: unless a policy stops them, \
+                 commands can reach whatever a pod can",
+            );
+            Ok((Probe::start(&launcher, &blueprint, Role::Sandbox).await?.image, Duration::ZERO))
+        };
+        let tried = tried.await;
+        launcher.settle().await;
+        // Nothing has been started that a new pod could go on with.
+        let (found, policy_lag) = tried.map_err(|it| Error { kind: ErrorKind::Unusable, ..it })?;
+        if !policy_lag.is_zero() {
+            events.warn(format!(
+                "the cluster cuts a new pod off only after a while, so each pod waits {} s before \
+                 its first command",
+                policy_lag.as_secs()
+            ));
+        }
+        Ok(Self {
+            launcher,
+            blueprint: blueprint
+                .with_accounts(support::accounts(&found.accounts, STAND_IN_FOR_ROOT)),
+            image_id: found.id,
+            policy_lag,
+            variables: setting.passed.clone(),
+            marks: Marks::new(&site.owner),
+        })
+    }
+}
+
+#[async_trait]
+impl Sandbox for Pods {
+    fn kind(&self) -> SandboxKind {
+        SandboxKind::Kubernetes
+    }
+
+    fn identity(&self) -> String {
+        format!("kubernetes:{}", self.image_id)
+    }
+
+    fn inside(&self, mount: &Mount) -> PathBuf {
+        Path::new(inside::MOUNTS).join(&mount.name)
+    }
+
+    fn shares_files(&self) -> bool {
+        false
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Session> {
+        let started = self.launcher.launch(self.blueprint.pod(Role::Sandbox)?, &[]).await?;
+        tokio::time::sleep(self.policy_lag).await;
+        let link = Link::new(started.stdio.stdout, started.stdio.stdin, started.keeper);
+        Session::stream(link, spec, &self.variables).await
+    }
+
+    async fn sweep(&self) -> Result<usize> {
+        // The last run may have used another kind of sandbox.
+        let pods = sweep::remove_orphans(&self.launcher.cluster, &self.blueprint.labels);
+        let (pods, processes) = tokio::join!(pods, self.marks.sweep());
+        Ok(pods? + processes?)
+    }
+
+    async fn settle(&self) {
+        self.launcher.settle().await;
+    }
+}

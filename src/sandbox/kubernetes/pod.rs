@@ -1,0 +1,231 @@
+//! One pod's life: made, waited for, given the relay, and removed.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::future;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::ResourceExt;
+use kube::api::{ListParams, PostParams};
+use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::cluster::{Cluster, Failure, ask};
+use super::exec::{self, Carrier, Stdio};
+use super::status::{self, NEEDED_TOOLS, Progress};
+use crate::model::{Error, Events, Result};
+use crate::sandbox::link::{Endings, Keeper};
+use crate::sandbox::session::START_DEADLINE;
+
+/// How long the reason for a pod's end may take to reach the API server.
+const STATUS_DEADLINE: Duration = Duration::from_secs(10);
+
+const MAKE_ROOM: &str = "check `requests`, `node_selector` and `tolerations` under \
+    `sandbox.kubernetes`, lower `-j`, or wait longer with `start_timeout`";
+
+pub struct Launcher {
+    pub cluster: Cluster,
+    start_timeout: Duration,
+    events: Events,
+    endings: Endings,
+    running: AtomicUsize,
+    /// Pods that could not be deleted when their time came.
+    left: Mutex<Vec<String>>,
+    /// The last reason for waiting that the user was given.
+    told: Mutex<String>,
+}
+
+pub struct Started {
+    pub pod: Pod,
+    pub stdio: Stdio,
+    pub keeper: Keeper,
+}
+
+/// What there is to take down. A request that makes the pod holds its lock, or it could come after
+/// the removal.
+#[derive(Default)]
+struct Made {
+    may_exist: bool,
+    carrier: Option<Carrier>,
+}
+
+impl Launcher {
+    pub fn new(cluster: Cluster, start_timeout: Duration, events: &Events) -> Arc<Self> {
+        Arc::new(Self {
+            cluster,
+            start_timeout,
+            events: events.clone(),
+            endings: Endings::new(),
+            running: AtomicUsize::new(0),
+            left: Mutex::default(),
+            told: Mutex::default(),
+        })
+    }
+
+    /// Starts a pod, and the relay in it with these arguments.
+    pub async fn launch(self: &Arc<Self>, pod: Pod, arguments: &[&str]) -> Result<Started> {
+        let (name, made) = (pod.name_any(), Arc::new(AsyncMutex::new(Made::default())));
+        let keeper = Keeper::new(&self.endings, self.clone().take_down(name.clone(), made.clone()));
+        let deadline = Instant::now() + self.start_timeout;
+        self.create(pod, &made, deadline).await?;
+        let pod = self.await_running(&name, deadline).await?;
+
+        let opened = exec::open(&self.cluster, &name, arguments).await;
+        let (mut stdio, carrier) = opened.map_err(|mut failure| {
+            // These say that the pod has gone meanwhile.
+            failure.code = failure.code.filter(|code| !matches!(code, 400 | 404));
+            self.cluster.error("run a command in a pod", &failure)
+        })?;
+        made.lock().await.carrier = Some(carrier);
+        self.running.fetch_add(1, SeqCst);
+        if timeout(START_DEADLINE, stdio.send_relay()).await == Ok(true) {
+            return Ok(Started { pod, stdio, keeper });
+        }
+        drop(stdio);
+        let reason = keeper.end().await;
+        Err(Error::lost(format!("cannot copy the relay into a pod: {reason}")).hint(NEEDED_TOOLS))
+    }
+
+    async fn create(
+        &self,
+        pod: Pod,
+        made: &Arc<AsyncMutex<Made>>,
+        deadline: Instant,
+    ) -> Result<()> {
+        let mut pace = Pace::new(Duration::from_secs(5));
+        loop {
+            let (pods, pod) = (self.cluster.api::<Pod>(), pod.clone());
+            let mut made = made.clone().lock_owned().await;
+            let creation = tokio::spawn(async move {
+                let answer = ask(pods.create(&PostParams::default(), &pod)).await;
+                made.may_exist = answer.as_ref().err().is_none_or(Failure::may_pass);
+                answer
+            });
+            let Err(failure) = creation.await.map_err(Error::unusable)? else { return Ok(()) };
+            let is_about_quota = ["exceeded quota", "status unknown for quota", "resourcequotas"]
+                .iter()
+                .any(|words| failure.message.contains(words));
+            if !is_about_quota {
+                return Err(self.cluster.error("create a pod", &failure));
+            }
+            // Kubernetes' words come after the pod's name.
+            let reason =
+                failure.message.split_once("forbidden: ").map_or(&*failure.message, |it| it.1);
+            self.wait_for_room(reason, deadline)?;
+            pace.wait().await;
+        }
+    }
+
+    async fn await_running(&self, name: &str, deadline: Instant) -> Result<Pod> {
+        let (pods, mut pace) = (self.cluster.api::<Pod>(), Pace::new(Duration::from_secs(1)));
+        loop {
+            pace.wait().await;
+            let pod = match ask(pods.get_opt(name)).await {
+                Ok(pod) => pod.ok_or_else(|| Error::lost("the pod was deleted as it started"))?,
+                Err(failure) if failure.may_pass() && Instant::now() < deadline => continue,
+                Err(failure) => return Err(self.cluster.error("look at a pod", &failure)),
+            };
+            match status::progress(&pod) {
+                Progress::Running => return Ok(pod),
+                Progress::Failed(error) => return Err(error),
+                Progress::Unschedulable(reason) => self.wait_for_room(&reason, deadline)?,
+                Progress::Starting if Instant::now() < deadline => {}
+                Progress::Starting => return Err(self.stuck(name).await),
+            }
+        }
+    }
+
+    fn wait_for_room(&self, reason: &str, deadline: Instant) -> Result<()> {
+        if Instant::now() < deadline {
+            let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+            if *told != reason {
+                self.events.warn(format!("waiting for room in the cluster: {reason}"));
+                reason.clone_into(&mut told);
+            }
+            return Ok(());
+        }
+        let waited = humantime::format_duration(self.start_timeout);
+        let message = format!("a pod found no room within {waited}: {reason}");
+        // Our own pods make room as they end.
+        let is_crowded = self.running.load(SeqCst) > 0;
+        Err(if is_crowded { Error::lost(message) } else { Error::unusable(message) }
+            .hint(MAKE_ROOM))
+    }
+
+    /// A pod that its node is slow to start has the reason only in its events.
+    async fn stuck(&self, name: &str) -> Error {
+        let about_it = ListParams::default().fields(&format!("involvedObject.name={name}"));
+        let reason = match ask(self.cluster.api::<Event>().list(&about_it)).await {
+            Ok(events) => (events.items.iter())
+                .max_by_key(|it| (it.type_.as_deref() == Some("Warning"), &it.last_timestamp))
+                .map_or("it has no events".to_owned(), |it| status::words(&it.reason, &it.message)),
+            Err(failure) => failure.message,
+        };
+        let waited = humantime::format_duration(self.start_timeout);
+        Error::lost(format!("a pod did not start within {waited}: {reason}"))
+            .hint("a large image may need a longer `sandbox.kubernetes.start_timeout`")
+    }
+
+    /// Gives the reason, if the pod ended before we had done with it.
+    async fn take_down(self: Arc<Self>, name: String, made: Arc<AsyncMutex<Made>>) -> String {
+        let Made { may_exist, carrier } = std::mem::take(&mut *made.lock().await);
+        let mut reason = String::new();
+        if let Some(carrier) = carrier {
+            if let Some(said) = carrier.finish().await {
+                let found = timeout(STATUS_DEADLINE, self.await_ending(&name)).await.ok().flatten();
+                reason = format!("pod {name}: {}", found.unwrap_or(said));
+            }
+            self.running.fetch_sub(1, SeqCst);
+        }
+        // It shares nothing with a successor, so there is no need to wait for its node.
+        if may_exist && self.cluster.delete(&name, 0).await.is_err() {
+            self.left.lock().unwrap_or_else(PoisonError::into_inner).push(name);
+        }
+        reason
+    }
+
+    /// `None` when Kubernetes knows no more than that the relay has gone.
+    async fn await_ending(&self, name: &str) -> Option<String> {
+        let (pods, mut pace) = (self.cluster.api::<Pod>(), Pace::new(Duration::from_millis(500)));
+        loop {
+            let Some(pod) = ask(pods.get_opt(name)).await.ok()? else {
+                return Some("it was deleted".to_owned());
+            };
+            if let Some(reason) = status::ending(&pod) {
+                return Some(reason).filter(|it| it != "Completed");
+            }
+            pace.wait().await;
+        }
+    }
+
+    /// Waits until every dropped pod is deleted, or can't be.
+    pub async fn settle(&self) {
+        self.endings.settle().await;
+        let left = std::mem::take(&mut *self.left.lock().unwrap_or_else(PoisonError::into_inner));
+        let removals = left.iter().map(|name| async move {
+            if let Err(Failure { message, .. }) = self.cluster.delete(name, 0).await {
+                self.events
+                    .warn(format!("the pod {name} may be left for the next loop: {message}"));
+            }
+        });
+        future::join_all(removals).await;
+    }
+}
+
+/// Pauses that grow, up to a limit.
+pub struct Pace {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Pace {
+    pub fn new(longest: Duration) -> Self {
+        Self { next: longest / 10, longest }
+    }
+
+    pub async fn wait(&mut self) {
+        sleep(self.next).await;
+        self.next = (self.next * 5 / 4).min(self.longest);
+    }
+}

@@ -1,0 +1,115 @@
+//! Finding out whether pods are cut off from the network.
+//!
+//! An API server stores a NetworkPolicy whether or not anything enforces it. So the policies are
+//! read, to see that they allow nothing, and then tried, to see that they count.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicySpec};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use kube::core::{Selector, SelectorExt};
+use tokio::time::{Instant, sleep};
+
+use super::MANIFESTS;
+use super::cluster::{Cluster, ask};
+use super::manifest::{Blueprint, Labels, Role};
+use super::pod::Launcher;
+use super::probe::{Image, Probe};
+use crate::model::{Error, Result};
+
+/// How long a network may take to catch up with a new pod.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(250);
+
+const OPT_OUT: &str = "or set `sandbox.kubernetes.allow_open_network: true` in your own config, to \
+    let commands reach whatever a pod can";
+
+/// Gives what the trial showed of the image, and how long new pods must wait to be cut off.
+pub async fn verify(launcher: &Arc<Launcher>, blueprint: &Blueprint) -> Result<(Image, Duration)> {
+    let cluster = &launcher.cluster;
+    read_policies(cluster, &blueprint.labels_of(Role::Sandbox)).await?;
+
+    let start = |role| Probe::start(launcher, blueprint, role);
+    let (target, mut control) = tokio::try_join!(start(Role::Probe), start(Role::Probe))?;
+    require_reach(&mut control, &target).await?;
+
+    // It comes last, so that it tries as early in its life as a command could.
+    let mut subject = start(Role::Sandbox).await?;
+    let (started, mut lag) = (Instant::now(), Duration::ZERO);
+    while subject.obstacle_to(&target).await?.is_none() {
+        if started.elapsed() > PATIENCE {
+            let problem = format!(
+                "the deny-all policy is not enforced in {cluster}: a pod under it reached another"
+            );
+            return Err(Error::unusable(problem)
+                .hint(
+                    "use a network plugin that enforces NetworkPolicies, such as Calico or Cilium",
+                )
+                .hint(OPT_OUT));
+        }
+        sleep(PAUSE).await;
+        // One measurement says little of the next, hence the margin.
+        lag = Duration::from_secs(2 * (started.elapsed().as_secs() + 1));
+    }
+    // The target must not have been what failed.
+    if let Some(obstacle) = control.obstacle_to(&target).await? {
+        return Err(cannot_tell(&obstacle));
+    }
+    Ok((subject.image, lag))
+}
+
+/// Unless a pod that is not under the policy reaches the target, failing to reach it shows nothing.
+async fn require_reach(control: &mut Probe, target: &Probe) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while let Some(obstacle) = control.obstacle_to(target).await? {
+        if Instant::now() > deadline {
+            return Err(cannot_tell(&obstacle));
+        }
+        sleep(PAUSE).await;
+    }
+    Ok(())
+}
+
+fn cannot_tell(obstacle: &str) -> Error {
+    Error::unusable(format!(
+        "cannot tell whether the deny-all policy is enforced, as two pods that are not under it \
+         do not reach each other either: {obstacle}"
+    ))
+    .hint(format!("apply `cloche-probe` from {MANIFESTS}/network-policy.yaml"))
+    .hint(OPT_OUT)
+}
+
+/// Policies add up, so one that allows something undoes the one that allows nothing.
+async fn read_policies(cluster: &Cluster, labels: &Labels) -> Result<()> {
+    let all = ask(cluster.api::<NetworkPolicy>().list(&ListParams::default())).await;
+    let all = all.map_err(|failure| cluster.error("list the NetworkPolicies", &failure))?;
+    let mut is_isolated = false;
+    for policy in &all.items {
+        let Some(spec) = policy.spec.as_ref().filter(|it| governs_egress(it, labels)) else {
+            continue;
+        };
+        if spec.egress.as_ref().is_some_and(|rules| !rules.is_empty()) {
+            let name = policy.name_any();
+            return Err(Error::unusable(format!(
+                "the NetworkPolicy `{name}` lets cloche's pods out"
+            ))
+            .hint("keep it from selecting them, or give them a namespace of their own")
+            .hint(OPT_OUT));
+        }
+        is_isolated = true;
+    }
+    if is_isolated {
+        return Ok(());
+    }
+    Err(Error::unusable(format!("no NetworkPolicy cuts off cloche's pods in {cluster}"))
+        .hint(format!("apply {MANIFESTS}/network-policy.yaml there"))
+        .hint(OPT_OUT))
+}
+
+fn governs_egress(spec: &NetworkPolicySpec, labels: &Labels) -> bool {
+    let selector = spec.pod_selector.clone().unwrap_or_default();
+    spec.policy_types.iter().flatten().any(|it| it == "Egress")
+        && Selector::try_from(selector).is_ok_and(|it| it.matches(labels))
+}

@@ -1,0 +1,84 @@
+//! A pod that runs the relay's probe (`relay/probe.rs`), and no command.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, Take};
+use tokio::time::timeout;
+
+use super::manifest::{Blueprint, Role};
+use super::pod::{Launcher, Started};
+use super::status;
+use crate::model::{Error, Result};
+use crate::sandbox::link::Keeper;
+use crate::sandbox::session::START_DEADLINE;
+
+/// The probes' NetworkPolicy opens this one.
+const PORT: u16 = 7683;
+/// The accounts must fit in an annotation.
+const MOST_OUTPUT: u64 = 200_000;
+
+/// What a first pod has shown of the image.
+#[derive(Default)]
+pub struct Image {
+    pub id: String,
+    pub accounts: String,
+}
+
+pub struct Probe {
+    pub image: Image,
+    /// Where it listens.
+    pub address: SocketAddr,
+    questions: DuplexStream,
+    answers: BufReader<Take<DuplexStream>>,
+    keeper: Option<Keeper>,
+}
+
+impl Probe {
+    pub async fn start(
+        launcher: &Arc<Launcher>,
+        blueprint: &Blueprint,
+        role: Role,
+    ) -> Result<Self> {
+        let Started { pod, stdio, keeper } =
+            launcher.launch(blueprint.pod(role)?, &["probe", &PORT.to_string()]).await?;
+        let address = status::address(&pod).ok_or_else(|| Error::lost("a pod has no address"))?;
+        let mut probe = Self {
+            image: Image {
+                id: status::image_id(&pod).unwrap_or_default().into(),
+                ..Image::default()
+            },
+            address: SocketAddr::new(address, PORT),
+            questions: stdio.stdin,
+            answers: BufReader::new(stdio.stdout.take(MOST_OUTPUT)),
+            keeper: Some(keeper),
+        };
+        loop {
+            match probe.line().await?.as_str() {
+                "\n" => return Ok(probe),
+                account => probe.image.accounts += account,
+            }
+        }
+    }
+
+    /// Connects to another probe. `Some` says why it could not.
+    pub async fn obstacle_to(&mut self, other: &Self) -> Result<Option<String>> {
+        // A pod that has gone is noticed by the reading side.
+        let _ = self.questions.write_all(format!("{}\n", other.address).as_bytes()).await;
+        Ok(Some(self.line().await?.trim().to_owned()).filter(|answer| answer != "reached"))
+    }
+
+    async fn line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        if let Ok(Ok(1..)) = timeout(START_DEADLINE, self.answers.read_line(&mut line)).await {
+            return Ok(line);
+        }
+        let reason = match self.keeper.take() {
+            Some(keeper) => keeper.end().await,
+            None => String::new(),
+        };
+        let message = format!("a trial pod did not answer. {reason}");
+        Err(Error::lost(message.trim_end())
+            .hint(format!("`sandbox.image` must be a Linux image for {}", std::env::consts::ARCH)))
+    }
+}

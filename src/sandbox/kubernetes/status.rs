@@ -1,0 +1,103 @@
+//! Reading a pod's status, in Kubernetes' own words.
+
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition};
+
+use crate::model::{Error, text};
+
+pub const NEEDED_TOOLS: &str = "the image needs `sh`, `head`, `chmod` and `sleep`";
+
+pub enum Progress {
+    Running,
+    /// No node has room for it, or suits it.
+    Unschedulable(String),
+    Starting,
+    Failed(Error),
+}
+
+pub fn progress(pod: &Pod) -> Progress {
+    let state = state(pod);
+    if let Some(reason) = ending(pod) {
+        let code = state.and_then(|it| it.terminated.as_ref()).map(|it| it.exit_code);
+        let message = format!("the pod ended as it started: {reason}");
+        return Progress::Failed(match code {
+            Some(126..=128) if disruption(pod).is_none() => {
+                Error::unusable(message).hint(NEEDED_TOOLS)
+            }
+            _ => Error::lost(message),
+        });
+    }
+    if state.is_some_and(|it| it.running.is_some()) && address(pod).is_some() {
+        return Progress::Running;
+    }
+    if let Some(waiting) = state.and_then(|it| it.waiting.as_ref()) {
+        let said = words(&waiting.reason, &waiting.message);
+        match waiting.reason.as_deref().unwrap_or_default() {
+            // The registry may be down, or may be limiting a crowd of nodes.
+            "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
+                return Progress::Failed(
+                    Error::lost(format!("the pod cannot pull its image: {said}"))
+                        .hint("check `sandbox.image` and `sandbox.kubernetes.pull_secrets`"),
+                );
+            }
+            "InvalidImageName" | "ErrImageNeverPull" | "CreateContainerConfigError" => {
+                let error = Error::unusable(format!("the pod cannot start: {said}"));
+                return Progress::Failed(error.hint("check `sandbox.image`"));
+            }
+            _ => {}
+        }
+    }
+    match condition(pod, "PodScheduled", "False") {
+        Some(it) => Progress::Unschedulable(words(&it.reason, &it.message)),
+        None => Progress::Starting,
+    }
+}
+
+/// Why the pod has ended, or is about to.
+pub fn ending(pod: &Pod) -> Option<String> {
+    disruption(pod).or_else(|| {
+        let ended = state(pod)?.terminated.as_ref()?;
+        Some(words(&ended.reason, &ended.message))
+    })
+}
+
+/// What the cluster, or a person, has done to the pod.
+fn disruption(pod: &Pod) -> Option<String> {
+    let own = pod.status.as_ref().filter(|it| it.reason.is_some());
+    (own.map(|it| words(&it.reason, &it.message)))
+        .or_else(|| {
+            condition(pod, "DisruptionTarget", "True").map(|it| words(&it.reason, &it.message))
+        })
+        .or_else(|| pod.metadata.deletion_timestamp.as_ref().map(|_| "it was deleted".to_owned()))
+}
+
+pub fn is_finished(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+pub fn address(pod: &Pod) -> Option<std::net::IpAddr> {
+    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+}
+
+pub fn image_id(pod: &Pod) -> Option<&str> {
+    Some(&container(pod)?.image_id)
+}
+
+pub fn words(reason: &Option<String>, message: &Option<String>) -> String {
+    let parts: Vec<_> = [reason, message].into_iter().flatten().map(|it| it.trim()).collect();
+    text::one_line(&parts.join(": "), 600)
+}
+
+/// Ours: an admission controller may have added others.
+fn container(pod: &Pod) -> Option<&ContainerStatus> {
+    let all = pod.status.as_ref()?.container_statuses.as_ref()?;
+    all.iter().find(|it| it.name == super::manifest::CONTAINER)
+}
+
+fn state(pod: &Pod) -> Option<&ContainerState> {
+    container(pod)?.state.as_ref()
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    let all = pod.status.as_ref()?.conditions.as_ref()?;
+    all.iter().find(|it| it.type_ == kind && it.status == status)
+}

@@ -1,0 +1,79 @@
+//! Whose a pod is, and removing those that a dead process left.
+
+use std::fs;
+use std::time::Duration;
+
+use futures_util::future;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use tokio::time::timeout;
+
+use super::cluster::{Cluster, Failure, ask};
+use super::manifest::{Labels, ROLE_LABEL};
+use super::pod::Pace;
+use super::status;
+use crate::model::Result;
+use crate::sandbox::orphans::random_name;
+use crate::sandbox::{Site, support};
+
+const OWNER_LABEL: &str = "dev.cloche.owner";
+/// An owner is a path, which other machines have too.
+const MACHINE_LABEL: &str = "dev.cloche.machine";
+const INSTANCE_LABEL: &str = "dev.cloche.instance";
+
+/// How long a node gets to confirm that a pod has ended.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The labels for the pods of a new connection.
+pub fn labels(site: &Site) -> Result<Labels> {
+    let id = support::machine(site)?;
+    // Machines can share a cache, or be copies of one another.
+    let name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    Ok(Labels::from([
+        (OWNER_LABEL.into(), site.owner.clone()),
+        (MACHINE_LABEL.into(), support::fingerprint(&format!("{id} {name}"))),
+        (INSTANCE_LABEL.into(), random_name()),
+    ]))
+}
+
+/// Removes the pods of this owner's other instances on this machine, and counts them.
+pub async fn remove_orphans(cluster: &Cluster, ours: &Labels) -> Result<usize> {
+    let sweep = async {
+        let all = ask(cluster.api::<Pod>().list(&ListParams::default().labels(ROLE_LABEL))).await?;
+        let (orphans, others): (Vec<_>, _) = all.items.iter().partition(|pod| {
+            let shares = |label| pod.labels().get(label) == ours.get(label);
+            shares(OWNER_LABEL) && shares(MACHINE_LABEL) && !shares(INSTANCE_LABEL)
+        });
+        let doomed = orphans.iter().chain(others.iter().filter(|pod| has_expired(pod)));
+        future::try_join_all(doomed.map(|pod| remove(cluster, pod.name_any()))).await?;
+        Ok(orphans.len())
+    };
+    sweep.await.map_err(|failure| cluster.error("remove an earlier loop's pods", &failure))
+}
+
+/// Whether this is the mere record of a pod, past its deadline. Its machine may never come back.
+fn has_expired(pod: &Pod) -> bool {
+    /// Its coordinator may be about to read why it ended.
+    const MARGIN_SECONDS: i64 = 600;
+    let created = pod.metadata.creation_timestamp.as_ref().map(|it| it.0.as_second());
+    let lifetime = pod.spec.as_ref().and_then(|it| it.active_deadline_seconds);
+    let now = jiff::Timestamp::now().as_second();
+    status::is_finished(pod)
+        && created.zip(lifetime).is_some_and(|(at, lifetime)| now - at - MARGIN_SECONDS > lifetime)
+}
+
+async fn remove(cluster: &Cluster, name: String) -> Result<(), Failure> {
+    cluster.delete(&name, 1).await?;
+    let gone = async {
+        let (pods, mut pace) = (cluster.api::<Pod>(), Pace::new(Duration::from_secs(1)));
+        while ask(pods.get_opt(&name)).await?.is_some() {
+            pace.wait().await;
+        }
+        Ok(())
+    };
+    match timeout(PATIENCE, gone).await {
+        Ok(gone) => gone,
+        Err(_) => cluster.delete(&name, 0).await,
+    }
+}
