@@ -141,18 +141,20 @@ pub fn is_name(host: &str) -> bool {
 fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => {
-            let [first, second, ..] = address.octets();
+            let [first, second, third, _] = address.octets();
+            let is_for_protocols = [first, second, third] == [192, 0, 0];
             let is_carrier_nat = first == 100 && (64..128).contains(&second);
             // 0/8 reaches this machine; from 224 on are multicast and reserved.
             !(1..224).contains(&first)
                 || is_carrier_nat
+                || is_for_protocols
                 || address.is_private()
                 || address.is_loopback()
                 || address.is_link_local()
         }
         IpAddr::V6(address) => match address.segments() {
-            // NAT64 carries an IPv4 address in the last 32 bits.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] => {
+            // NAT64 carries an IPv4 address in the last 32 bits, and 6to4 after its prefix.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
                 is_private(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
             }
             // All of the public internet is in 2000::/3.
@@ -204,6 +206,9 @@ mod tests {
             ("169.254.0.1:80", false),
             ("100.64.0.1:80", false),
             ("172.16.0.1:80", false),
+            ("192.0.0.8:80", false),
+            ("[2002:c0a8:1::1]:80", false),
+            ("[2002:cb00:7107::1]:80", true),
             ("[::1]:80", false),
             ("[fe80::1]:80", false),
             ("[fd00::1]:80", false),

@@ -279,7 +279,12 @@ async fn the_provider_is_not_sent_to_other_hosts() {
     let model = Model::start(|_| Answer::text("Hello."));
     let access = open_model(&gateway(&[], &model.env()));
     let image = json!({"type": "image", "source": {"type": "url", "url": model.url()}});
+    let definition =
+        json!({"type": "tool_definition", "definition": {"type": "web_fetch_20250910"}});
+    let added = json!({"type": "tool_addition", "tool": definition});
     for body in [
+        json!({"messages": [{"role": "system", "content": [added]}]}),
+        json!({"messages": [{"content": [{"type": "compaction", "tool_changes": [added]}]}]}),
         json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
         json!({"tools": [{"name": "Bash"}, {"type": "web_fetch_20250910", "name": "web_fetch"}]}),
         json!({"mcp_servers": [{"type": "url", "url": model.url()}]}),
@@ -351,6 +356,7 @@ async fn openai_style_web_tools_and_links_pass_only_when_every_host_is_allowed()
         json!({"tools": [{"type": "function"}, {"type": "web_search"}]}),
         json!({"input": [{"tools": [nested]}]}),
         json!({"web_search_options": {}}),
+        json!({"model": "gpt-4o-search-preview"}),
         json!({"input": [{"output": [{"type": "input_image", "image_url": model.url()}]}]}),
         json!({"messages": [{"content": [{"image_url": {"url": model.url()}}]}]}),
     ] {

@@ -1,6 +1,8 @@
 //! Errors, as the models' APIs word them.
 
 use hyper::{HeaderMap, Response, StatusCode};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -31,7 +33,7 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &str) -> Fault {
     let says = |words: &str| message.to_lowercase().contains(words);
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let number = |name: &str| header(name)?.parse::<i64>().ok();
-    let retry_at = number("retry-after").and_then(in_seconds);
+    let retry_at = retry_time(headers);
     let kind = match (status.as_u16(), by_code(error)) {
         (401, _) => FaultKind::BadKey,
         (_, Some(FaultKind::UsageLimit { resets })) => {
@@ -39,16 +41,20 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &str) -> Fault {
         }
         (402, _) | (_, Some(FaultKind::NoCredit)) => FaultKind::NoCredit,
         (400, _) if says("credit balance") => FaultKind::NoCredit,
-        (400 | 429, _) if says("usage limit") => FaultKind::UsageLimit { resets: retry_at },
+        (400 | 429, _) if says("usage limit") => {
+            FaultKind::UsageLimit { resets: regained(message).or(retry_at) }
+        }
         (429, _) if header("anthropic-ratelimit-unified-status") == Some("rejected") => {
             let reset = number("anthropic-ratelimit-unified-reset");
             let resets = reset.and_then(|second| Timestamp::from_second(second).ok());
             FaultKind::UsageLimit { resets: resets.or(retry_at) }
         }
+        (403 | 407, _) | (_, Some(FaultKind::Forbidden)) => FaultKind::Forbidden,
         (429, _) => FaultKind::RateLimit { resets: retry_at },
-        (403 | 407, _) => FaultKind::Forbidden,
         (404, _) | (_, Some(FaultKind::NotFound)) => FaultKind::NotFound,
-        (400 | 413 | 422, _) => FaultKind::Rejected,
+        // The providers' own clients try only these two again. A redirect means a wrong address.
+        (408 | 409, _) => FaultKind::Unavailable,
+        (300..500, _) => FaultKind::Rejected,
         _ => FaultKind::Unavailable,
     };
     Fault { kind, detail: text::one_line(&format!("{} {message}", status.as_u16()), DETAIL_CHARS) }
@@ -64,7 +70,14 @@ pub fn classify_within(error: &Value) -> Fault {
 fn by_code(error: &Value) -> Option<FaultKind> {
     [&error["code"], &error["type"]].into_iter().find_map(|code| match code.as_str()? {
         "invalid_api_key" | "authentication_error" => Some(FaultKind::BadKey),
-        "insufficient_quota" | "billing_error" => Some(FaultKind::NoCredit),
+        "insufficient_quota" | "billing_error" | "credit_balance_exhausted" => {
+            Some(FaultKind::NoCredit)
+        }
+        // OpenAI's monthly caps, which last until someone raises them.
+        cap if cap.ends_with("_spend_limit_exceeded") || cap.ends_with("_usage_limit_exceeded") => {
+            Some(FaultKind::NoCredit)
+        }
+        "usage_not_included" | "permission_error" => Some(FaultKind::Forbidden),
         "usage_limit_reached" => {
             let at = error["resets_at"].as_i64().and_then(|it| Timestamp::from_second(it).ok());
             let resets = at.or_else(|| error["resets_in_seconds"].as_i64().and_then(in_seconds));
@@ -72,7 +85,7 @@ fn by_code(error: &Value) -> Option<FaultKind> {
         }
         "rate_limit_exceeded" | "rate_limit_error" => Some(FaultKind::RateLimit { resets: None }),
         "model_not_found" | "invalid_model" => Some(FaultKind::NotFound),
-        "context_length_exceeded" | "invalid_prompt" | "invalid_request_error" => {
+        "context_length_exceeded" | "invalid_prompt" | "invalid_request_error" | "cyber_policy" => {
             Some(FaultKind::Rejected)
         }
         _ => None,
@@ -81,4 +94,70 @@ fn by_code(error: &Value) -> Option<FaultKind> {
 
 fn in_seconds(seconds: i64) -> Option<Timestamp> {
     Timestamp::now().checked_add(SignedDuration::from_secs(seconds)).ok()
+}
+
+/// `retry-after` counts seconds, maybe with a fraction, or is a date.
+fn retry_time(headers: &HeaderMap) -> Option<Timestamp> {
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let after = |name: &str, unit: f64| {
+        let wait = SignedDuration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit);
+        Timestamp::now().checked_add(wait.ok()?).ok()
+    };
+    let date =
+        || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?).ok();
+    after("retry-after-ms", 0.001).or_else(|| after("retry-after", 1.0)).or_else(date)
+}
+
+/// Anthropic names the end of a monthly cap only in words.
+fn regained(message: &str) -> Option<Timestamp> {
+    let (time, _) = message.split_once("regain access on ")?.1.split_once(" UTC")?;
+    TimeZone::UTC.to_timestamp(DateTime::strptime("%Y-%m-%d at %H:%M", time).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(status: u16, header: Option<(&'static str, &str)>, error: &Value) -> FaultKind {
+        let mut headers = HeaderMap::new();
+        if let Some((name, value)) = header {
+            headers.insert(name, value.parse().unwrap());
+        }
+        let body = json!({ "error": error }).to_string();
+        classify(StatusCode::from_u16(status).unwrap(), &headers, &body).kind
+    }
+
+    #[test]
+    fn what_no_retry_mends_is_no_outage() {
+        let cap = "You have reached your API usage limits. You will regain access on 2100-01-01 at 00:00 UTC.";
+        let limit = FaultKind::UsageLimit { resets: "2100-01-01T00:00:00Z".parse().ok() };
+        for (status, error, expected) in [
+            (400, json!({"type": "invalid_request_error", "message": cap}), limit),
+            (429, json!({"type": "rate_limit_error", "message": cap}), limit),
+            (429, json!({"code": "credit_balance_exhausted"}), FaultKind::NoCredit),
+            (429, json!({"type": "usage_not_included"}), FaultKind::Forbidden),
+            (308, Value::Null, FaultKind::Rejected),
+            (405, Value::Null, FaultKind::Rejected),
+            (409, Value::Null, FaultKind::Unavailable),
+            (529, Value::Null, FaultKind::Unavailable),
+        ] {
+            assert_eq!(kind(status, None, &error), expected, "{status} {error}");
+        }
+    }
+
+    #[test]
+    fn a_long_wait_is_known_in_each_of_its_spellings() {
+        for header in [
+            ("retry-after", "3600"),
+            ("retry-after", "3600.5"),
+            ("retry-after-ms", "3600000"),
+            ("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT"),
+        ] {
+            assert!(kind(429, Some(header), &Value::Null).is_lasting(), "{header:?}");
+        }
+        for header in [("retry-after-ms", "3600"), ("retry-after", "NaN"), ("retry-after", "1e300")]
+        {
+            assert!(!kind(429, Some(header), &Value::Null).is_lasting(), "{header:?}");
+        }
+    }
 }

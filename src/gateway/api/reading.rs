@@ -9,6 +9,8 @@ use crate::model::Tokens;
 
 /// Far more than a model can write in one answer.
 const LONGEST_EVENT: usize = 16 << 20;
+/// Anthropic bills these iterations of an answer, and counts them in none of its totals.
+const ASIDE: [&str; 2] = ["compaction", "advisor_message"];
 
 /// How an answer ended.
 pub type Verdict = Result<(), Fault>;
@@ -20,6 +22,8 @@ pub struct Reading {
     held: Vec<u8>,
     /// Providers report running totals.
     reported: Served,
+    /// The same for the work that those totals leave out.
+    aside: Served,
     charged: Served,
     has_finish_reason: bool,
     verdict: Option<Verdict>,
@@ -32,6 +36,7 @@ impl Reading {
             is_stream,
             held: Vec::new(),
             reported: Served::default(),
+            aside: Served::default(),
             charged: Served::default(),
             has_finish_reason: false,
             verdict: None,
@@ -59,11 +64,8 @@ impl Reading {
 
     /// What has been reported since the last call.
     pub fn take_served(&mut self) -> Served {
-        let (now, before) = (self.reported, std::mem::replace(&mut self.charged, self.reported));
-        Served {
-            tokens: now.tokens.zip(before.tokens, u64::saturating_sub),
-            hour_cache_write: now.hour_cache_write.saturating_sub(before.hour_cache_write),
-        }
+        let now = zip(self.reported, self.aside, u64::saturating_add);
+        zip(now, std::mem::replace(&mut self.charged, now), u64::saturating_sub)
     }
 
     /// Known from the last event on, since agents may hang up before the stream's end.
@@ -89,10 +91,13 @@ impl Reading {
 
     fn read(&mut self, event: &Value) {
         for holder in [event, &event["message"], &event["response"]] {
-            let served = served(self.api, &holder["usage"]);
-            let reported = &mut self.reported;
-            reported.tokens = reported.tokens.zip(served.tokens, u64::max);
-            reported.hour_cache_write = reported.hour_cache_write.max(served.hour_cache_write);
+            let usage = &holder["usage"];
+            self.reported = zip(self.reported, served(self.api, usage), u64::max);
+            let aside = items(&usage["iterations"])
+                .filter(|it| ASIDE.iter().any(|kind| it["type"] == *kind))
+                .map(|it| served(self.api, it))
+                .fold(Served::default(), |sum, it| zip(sum, it, u64::saturating_add));
+            self.aside = zip(self.aside, aside, u64::max);
         }
         self.has_finish_reason |=
             items(&event["choices"]).any(|it| it["finish_reason"].is_string());
@@ -104,6 +109,13 @@ impl Reading {
             _ => return,
         };
         self.verdict.get_or_insert(verdict);
+    }
+}
+
+fn zip(a: Served, b: Served, combine: fn(u64, u64) -> u64) -> Served {
+    Served {
+        tokens: a.tokens.zip(b.tokens, combine),
+        hour_cache_write: combine(a.hour_cache_write, b.hour_cache_write),
     }
 }
 
@@ -167,6 +179,19 @@ mod tests {
     }
 
     #[test]
+    fn a_compaction_and_an_advisor_are_charged_beside_the_totals() {
+        let part = |kind, input, output| serde_json::json!({"type": kind, "input_tokens": input, "output_tokens": output});
+        let parts =
+            [part("compaction", 900, 30), part("message", 7, 5), part("advisor_message", 80, 2)];
+        let last = serde_json::json!({"usage": {"output_tokens": 5, "iterations": parts}});
+        let mut reading = Reading::new(Api::Messages, true);
+        reading.push(b"data: {\"message\":{\"usage\":{\"input_tokens\":7}}}\n");
+        reading.push(format!("data: {last}\ndata: {last}\n").as_bytes());
+        let tokens = reading.take_served().tokens;
+        assert_eq!((tokens.input, tokens.output), (987, 37));
+    }
+
+    #[test]
     fn a_stream_that_ends_early_or_in_an_error_is_a_fault() {
         for (stream, kind) in [
             (r#"data: {"type":"response.created"}"#, FaultKind::Unavailable),
@@ -175,6 +200,14 @@ mod tests {
                 FaultKind::Unavailable,
             ),
             (r#"data: {"type":"error","code":"insufficient_quota"}"#, FaultKind::NoCredit),
+            (
+                r#"data: {"type":"response.failed","response":{"error":{"code":"cyber_policy"}}}"#,
+                FaultKind::Rejected,
+            ),
+            (
+                r#"data: {"type":"error","code":"project_spend_limit_exceeded"}"#,
+                FaultKind::NoCredit,
+            ),
         ] {
             let mut reading = Reading::new(Api::Responses, true);
             reading.push(stream.as_bytes());

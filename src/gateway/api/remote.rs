@@ -21,7 +21,11 @@ pub fn remote_access(call: Call, request: &Value) -> Option<String> {
 }
 
 fn of_anthropic(request: &Value) -> Option<String> {
-    let mut kinds = items(&request["tools"]).filter_map(|tool| tool["type"].as_str());
+    // A message can define a tool too, and a compaction carries such definitions along.
+    let blocks = items(&request["messages"]).flat_map(|message| items(&message["content"]));
+    let changes = blocks.flat_map(|block| [block].into_iter().chain(items(&block["tool_changes"])));
+    let tools = items(&request["tools"]).chain(changes.map(|it| &it["tool"]["definition"]));
+    let mut kinds = tools.filter_map(|tool| tool["type"].as_str());
     if let Some(kind) = kinds.find(|kind| REMOTE_TOOLS.iter().any(|it| kind.starts_with(it))) {
         return Some(the_tool(kind));
     }
@@ -45,6 +49,10 @@ fn of_openai(request: &Value) -> Option<String> {
     }
     if !request["web_search_options"].is_null() {
         return Some(the_tool("web_search"));
+    }
+    // These search before every answer, with no tool named.
+    if let Some(model) = request["model"].as_str().filter(|it| it.contains("-search-")) {
+        return Some(format!("the model `{}`", text::one_line(model, 60)));
     }
     if request["prompt"].is_object() {
         return Some("a stored prompt, with whatever tools it has".into());
