@@ -18,6 +18,7 @@ pub struct Access {
     login: Vec<String>,
     /// The setting that holds the login, for messages.
     login_key: String,
+    may_be_claude: bool,
 }
 
 /// Where the sandbox finds the model.
@@ -57,7 +58,7 @@ impl Access {
                 .hint("export an API key as ANTHROPIC_API_KEY"));
         }
         let (gateway, login) = (context.gateway.clone(), config.login.clone());
-        let access = Self { gateway, provider, login, login_key };
+        let access = Self { gateway, provider, login, login_key, may_be_claude };
         if !access.logins()?.is_empty() {
             context.events.info(format!(
                 "agent `{name}` has its login inside the sandbox, where whatever it runs can read it"
@@ -98,9 +99,12 @@ impl Access {
         let give_up = command.limits.cancel.clone();
         let model = self.gateway.open_model(provider, &turn.meter, turn.events, give_up);
         let url = provider.base_url(session.gateway_port());
-        // Only Codex knows the other variable that an OpenAI key may come from.
-        let variable =
-            if *kind == ProviderKind::OpenAi { "OPENAI_API_KEY" } else { provider.variable() };
+        // Only Codex and Claude Code are sure to know the other variables that a key may come from.
+        let variable = match kind {
+            ProviderKind::OpenAi => "OPENAI_API_KEY",
+            ProviderKind::Anthropic if !self.may_be_claude => "ANTHROPIC_API_KEY",
+            _ => provider.variable(),
+        };
         command.env.extend([
             (Vendor::from(*kind).address_variable().to_owned(), url.clone()),
             (variable.to_owned(), model.placeholder().to_owned()),

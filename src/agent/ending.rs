@@ -5,6 +5,36 @@ use serde_json::{Map, Value};
 use crate::gateway::{Fault, FaultKind, Traffic};
 use crate::sandbox::Exit;
 
+/// Words that agents use for each fault. The first kind that fits holds.
+const TELLTALES: [(FaultKind, &[&str]); 7] = [
+    (
+        FaultKind::BadKey,
+        &[
+            "status 401",
+            "unauthorized",
+            "invalid api key",
+            "api key not valid",
+            "token could not be refreshed",
+        ],
+    ),
+    (FaultKind::NoCredit, &["quota exceeded. check your plan", "out of credits", "spend cap"]),
+    (FaultKind::UsageLimit { resets: None }, &["usage limit", "quota"]),
+    (FaultKind::RateLimit { resets: None }, &["rate limit", "too many requests"]),
+    (FaultKind::Forbidden, &["status 403", "upgrade to plus"]),
+    (FaultKind::NotFound, &["status 404"]),
+    (
+        FaultKind::Unavailable,
+        &[
+            "overloaded",
+            "high demand",
+            "at capacity",
+            "capacity is unavailable",
+            "stream disconnected",
+            "status 50",
+        ],
+    ),
+];
+
 pub struct Ending {
     pub exit: Exit,
     pub end: End,
@@ -35,18 +65,7 @@ impl End {
     pub fn errored(reason: String) -> Self {
         let lower = reason.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|it| lower.contains(it));
-        let kind = if says(&["status 401", "unauthorized", "invalid api key", "api key not valid"])
-        {
-            Some(FaultKind::BadKey)
-        } else if says(&["usage limit", "quota"]) {
-            Some(FaultKind::UsageLimit { resets: None })
-        } else if says(&["rate limit", "too many requests"]) {
-            Some(FaultKind::RateLimit { resets: None })
-        } else if says(&["overloaded", "high demand", "at capacity", "stream disconnected"]) {
-            Some(FaultKind::Unavailable)
-        } else {
-            None
-        };
+        let kind = TELLTALES.iter().find(|(_, phrases)| says(phrases)).map(|(kind, _)| *kind);
         Self::Errored { reason, kind }
     }
 }
@@ -97,4 +116,31 @@ fn is_too_long(complaint: &str) -> bool {
     ["too long", "too large", "context window", "context length"]
         .iter()
         .any(|it| lower.contains(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codexs_words_for_a_fault_of_the_account_are_known() {
+        for (words, kind) in [
+            (
+                "Your access token could not be refreshed because your refresh token has expired.",
+                Some(FaultKind::BadKey),
+            ),
+            ("Quota exceeded. Check your plan and billing details.", Some(FaultKind::NoCredit)),
+            ("Your workspace is out of credits.", Some(FaultKind::NoCredit)),
+            ("You hit your spend cap set in your workspace.", Some(FaultKind::NoCredit)),
+            (
+                "You’ve hit your usage limit. Upgrade to Plus",
+                Some(FaultKind::UsageLimit { resets: None }),
+            ),
+            ("To use Codex with your ChatGPT plan, upgrade to Plus", Some(FaultKind::Forbidden)),
+            ("unexpected status 502 Bad Gateway", Some(FaultKind::Unavailable)),
+            ("Codex ran out of room in the model's context window.", None),
+        ] {
+            assert_eq!(End::errored(words.into()), End::Errored { reason: words.into(), kind });
+        }
+    }
 }

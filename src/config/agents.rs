@@ -115,6 +115,11 @@ impl AgentConfig {
             {
                 cannot_take("provider", "the gateway can't stand in for its service; use `login`")
             }
+            AgentKind::Goose if self.provider == Some(ProviderKind::Mistral) => Some((
+                "provider",
+                "of type `goose` can't reach Mistral through the gateway".into(),
+                "Goose has Mistral's address built in; use `login: [MISTRAL_API_KEY]`",
+            )),
             _ if self.provider.is_some() && !self.login.is_empty() => Some((
                 "login",
                 "has both `provider` and `login`".into(),

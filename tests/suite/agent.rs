@@ -432,3 +432,23 @@ async fn a_huge_line_is_skipped_and_exit_0_without_a_result_is_a_failure() {
     assert_eq!(ran.log, "[… 200000000 bytes cut …]\nStill here\n");
     assert_has(&ran.reply.unwrap().failure.unwrap(), "exited with code 0 and gave no result");
 }
+
+/// As with a login, the gateway sees none of these.
+#[tokio::test]
+async fn a_fault_that_only_claude_reports_keeps_its_kind_and_its_reset() {
+    need!(parts::program(&["bash", "--version"]));
+    let bench = Bench::local().await.with_env(&[], &[("ANTHROPIC_API_KEY", SECRET.into())]);
+    let script = r#"[ -n "$(cat)" ] || exit 0
+        echo '{"type":"rate_limit_event","rate_limit_info":{"status":"rejected","resetsAt":4102444800}}'
+        echo '{"type":"assistant","error":"'"$1"'"}'
+        echo '{"type":"result","subtype":"success","is_error":true,"terminal_reason":"api_error"}'"#;
+    for (class, expected) in [
+        ("rate_limit", "run again after 2100-01-01"),
+        ("model_not_found", "has no such model"),
+        ("oauth_org_not_allowed", "denied access"),
+    ] {
+        let config =
+            AgentConfig { kind: AgentKind::Claude, ..command(&["sh", "-c", script, "sh", class]) };
+        assert_has(&told(&bench.run(&config, "Work").await.reply.unwrap_err()), expected);
+    }
+}

@@ -10,6 +10,7 @@ use cloche::sandbox::{Exit, Limits};
 use serde_json::{Value, json};
 
 use crate::agent::{Allowing, Ask, Bench, Ran, SECRET, command, strings};
+use crate::harness::world::World;
 use crate::sandbox_rig::{assert_has, in_each, told};
 
 in_each!(
@@ -180,10 +181,11 @@ async fn the_model_the_mode_and_the_servers_are_set_or_refused() {
 #[tokio::test]
 async fn it_logs_in_only_by_a_key() {
     let bench = Bench::local().await;
-    let script = r#"greet ',"authMethods":[{"id":"browser"},{"id":"api-key"}]'
-        next; fail -32000 'Log in'; next; reply {}; open; next; finish In"#;
+    let script = r#"greet ',"authMethods":[{"id":"browser"},{"id":"type-a-key","type":"terminal"},{"id":"api-key"},{"id":"other-key"}]'
+        next; fail -32000 'Log in'; next; fail -32603 'Not set'; next; reply {}; open; next; finish In"#;
     assert_eq!(bench.run(&acp(script), "Work").await.summary(), "In");
-    assert_eq!(heard(&bench)[2]["params"]["methodId"], "api-key");
+    let heard = heard(&bench);
+    assert_eq!([2, 3].map(|it| &heard[it]["params"]["methodId"]), ["api-key", "other-key"]);
 }
 
 #[tokio::test]
@@ -192,6 +194,7 @@ async fn what_is_no_fault_of_the_task_is_an_error() {
         (r#"next; reply '{"protocolVersion":2}'"#, "speaks version 2, not 1"),
         ("echo No such flag >&2; exit 2", "exited with code 2 before it began: No such flag"),
         ("greet; next; reply {}", "named no session"),
+        ("begin; fail 404 'Requested entity was not found.'", "has no such model"),
         ("greet; next; fail -32603 Broken", "could not open a session: Broken"),
         (
             r#"greet ',"authMethods":[{"id":"browser"}]'; next; fail -32000 'Log in'"#,
@@ -204,6 +207,8 @@ async fn what_is_no_fault_of_the_task_is_an_error() {
     }
     let error = run("begin; fail -32603 'Rate limit reached'").await.reply.unwrap_err();
     assert_eq!(error.outage, Some(Outage::Limited(None)));
+    let error = run("begin; fail 503 'Try later'").await.reply.unwrap_err();
+    assert_eq!(error.outage, Some(Outage::Down));
 
     let limits = Limits { idle: Some(Duration::from_millis(300)), ..Limits::default() };
     let mute = Bench::local().await.run_within(&acp("cat > /dev/null"), "Work", limits).await;
@@ -233,12 +238,13 @@ async fn an_agent_that_lingers_or_exits_badly_after_its_answer_has_finished() {
 /// Shows what a preset passes to its program, and not that the real one accepts it.
 #[tokio::test]
 async fn presets_pass_the_model_and_a_placeholder() {
-    let script = r#"echo "got $* $GOOSE_MODEL $GOOSE_PROVIDER $GOOSE_MODE $OPENCODE_CONFIG_CONTENT"
+    let script = r#"echo "got $* $GEMINI_CLI_TRUST_WORKSPACE $GOOSE_MODEL $GOOSE_PROVIDER $GOOSE_MODE $OPENCODE_CONFIG_CONTENT"
         echo "$ANTHROPIC_HOST $ANTHROPIC_API_KEY"; begin; finish Done"#;
-    let bench = Bench::local().await.with_env(&[], &[("ANTHROPIC_API_KEY", SECRET.into())]);
+    let bench = Bench::local().await.with_env(&[], &[("ANTHROPIC_AUTH_TOKEN", SECRET.into())]);
     let anthropic = Some(ProviderKind::Anthropic);
     for (kind, provider, expected) in [
-        (AgentKind::Gemini, None, "--model big"),
+        (AgentKind::Gemini, None, "--model big true"),
+        (AgentKind::Goose, anthropic, " cloche-placeholder-"),
         (AgentKind::Goose, anthropic, "big anthropic approve\nhttp://127.0.0.1:"),
         (
             AgentKind::OpenCode,
@@ -252,4 +258,11 @@ async fn presets_pass_the_model_and_a_placeholder() {
         assert_has(&ran.log, expected);
         assert_eq!((ran.summary(), ran.log.contains("[redacted]")), ("Done", false));
     }
+}
+
+#[test]
+fn goose_is_not_given_a_provider_whose_address_it_has_built_in() {
+    let main = json!({ "type": "goose", "provider": "mistral", "cmd": null });
+    let world = World::new().config(json!({ "agents": { "main": main } }));
+    world.cloche("validate").exits(2).says("can't reach Mistral through the gateway");
 }

@@ -52,8 +52,8 @@ pub struct Client<'a> {
     stage: Stage,
     /// The method by which it takes up an old session, if it has one.
     resume_by: Option<&'static str>,
-    /// A way to log in that needs no person, until it has been tried.
-    auth_method: Option<String>,
+    /// The ways to log in that need no person, and have not been tried.
+    auth_methods: VecDeque<String>,
     session: String,
     /// The reply that opened the session, which lists what can be chosen.
     offers: Value,
@@ -104,7 +104,7 @@ impl<'a> Client<'a> {
             updates: Updates::default(),
             stage: Stage::Greeting,
             resume_by: None,
-            auth_method: None,
+            auth_methods: VecDeque::new(),
             session: String::new(),
             offers: Value::Null,
             output: None,
@@ -171,9 +171,9 @@ impl<'a> Client<'a> {
         let data = data.map(|it| format!(" {it}")).unwrap_or_default();
         let reason = narrator.quote(&format!("{}{data}", string(&error["message"])));
         let needs_login = error["code"] == AUTH_REQUIRED;
-        if needs_login
-            && self.stage == Stage::Opening
-            && let Some(method) = self.auth_method.take()
+        // An agent may have a method for each variable that a key can be in.
+        if (self.stage == Stage::Authenticating || (needs_login && self.stage == Stage::Opening))
+            && let Some(method) = self.auth_methods.pop_front()
         {
             return self.ask(Stage::Authenticating, "authenticate", &json!({ "methodId": method }));
         }
@@ -183,7 +183,10 @@ impl<'a> Client<'a> {
             }
             // The work was done, however the reminder went.
             Stage::Reminding => Ok(Some(End::Finished)),
-            Stage::Prompting => Ok(Some(End::errored(reason))),
+            Stage::Prompting => Ok(Some(match fault_of(&error["code"]) {
+                None => End::errored(reason),
+                kind => End::Errored { reason, kind },
+            })),
             Stage::Opening if self.errand.resume.is_some() => Ok(Some(End::NotBegun(reason))),
             Stage::Choosing(key) => {
                 Err(self.unusable(&format!("refused the {key}: {reason}"), key))
@@ -206,8 +209,9 @@ impl<'a> Client<'a> {
         let resumes = abilities["sessionCapabilities"]["resume"].is_object();
         self.resume_by = resumes.then_some("session/resume").or(loads);
         // The others open a browser or a terminal, and wait there.
-        let mut ids = items(&hello["authMethods"]).map(|method| string(&method["id"]));
-        self.auth_method = ids.find(|id| id.to_lowercase().contains("key")).map(str::to_owned);
+        let methods = items(&hello["authMethods"]).filter(|it| it["type"] != "terminal");
+        let ids = methods.map(|method| string(&method["id"]).to_owned());
+        self.auth_methods = ids.filter(|id| id.to_lowercase().contains("key")).collect();
         Ok(())
     }
 
@@ -289,5 +293,17 @@ impl<'a> Client<'a> {
         let agent = self.errand.agent;
         Error::unusable(format!("the ACP agent `{agent}` {what}"))
             .hint(format!("check `agents.{agent}.{key}`"))
+    }
+}
+
+/// Gemini CLI gives its provider's HTTP status as the code, and 500 for any error that has none.
+fn fault_of(code: &Value) -> Option<FaultKind> {
+    match code.as_u64()? {
+        401 => Some(FaultKind::BadKey),
+        403 => Some(FaultKind::Forbidden),
+        404 => Some(FaultKind::NotFound),
+        429 => Some(FaultKind::RateLimit { resets: None }),
+        502..=504 => Some(FaultKind::Unavailable),
+        _ => None,
     }
 }

@@ -59,6 +59,8 @@ pub fn settings(
 ) -> Vec<(String, String)> {
     let (model, must_ask) = (config.model.as_deref(), permissions != Permissions::Unrestricted);
     match config.kind {
+        // In a folder that nobody has trusted, it starts no MCP server and reads no settings.
+        AgentKind::Gemini => variables([("GEMINI_CLI_TRUST_WORKSPACE", "true")]),
         AgentKind::OpenCode => opencode(model, endpoint, must_ask),
         AgentKind::Goose => goose(model, endpoint, must_ask),
         AgentKind::Vibe => vibe(model, endpoint, permissions),

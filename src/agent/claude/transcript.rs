@@ -1,5 +1,6 @@
 //! Claude Code's `stream-json` output, turned into a readable log and an ending.
 
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::agent::ending::{End, Ending};
@@ -18,6 +19,8 @@ pub struct Transcript {
     conversation: Option<String>,
     /// The class of provider fault that its last message reported.
     fault: Option<FaultKind>,
+    /// When the subscription's limit that it has hit resets.
+    resets: Option<Timestamp>,
     end: Option<End>,
     output: Option<Map<String, Value>>,
 }
@@ -41,6 +44,11 @@ impl Listener for Transcript {
                     narrator.tool_result(id, &output, block["is_error"] == true);
                 }
             }
+            ("rate_limit_event", _) => {
+                let limit = &event["rate_limit_info"];
+                let second = limit["resetsAt"].as_i64().filter(|_| limit["status"] == "rejected");
+                self.resets = second.and_then(|it| Timestamp::from_second(it).ok());
+            }
             ("control_request", _) => self.answer(event, narrator),
             ("result", _) => {
                 self.end = Some(self.end_of(event, narrator));
@@ -60,6 +68,7 @@ impl Transcript {
             has_begun: false,
             conversation: None,
             fault: None,
+            resets: None,
             end: None,
             output: None,
         }
@@ -99,6 +108,15 @@ impl Transcript {
         });
     }
 
+    fn last_fault(&self) -> Option<FaultKind> {
+        match (self.fault, self.resets) {
+            (Some(FaultKind::RateLimit { .. }), resets @ Some(_)) => {
+                Some(FaultKind::UsageLimit { resets })
+            }
+            (fault, _) => fault,
+        }
+    }
+
     /// It exits 0 after an interrupt and after denied edits, so this event decides.
     fn end_of(&self, event: &Value, narrator: &Narrator<'_>) -> End {
         let reasons =
@@ -109,7 +127,7 @@ impl Transcript {
         if event["is_error"] == true || event["subtype"] != "success" {
             return match event["terminal_reason"].as_str() {
                 _ if !self.has_begun => End::NotBegun(reason),
-                None | Some("api_error") => End::Errored { reason, kind: self.fault },
+                None | Some("api_error") => End::Errored { reason, kind: self.last_fault() },
                 Some(_) => End::Failed(format!("failed: {reason}")),
             };
         }
@@ -138,6 +156,8 @@ fn said(block: &Value, narrator: &mut Narrator<'_>) {
 fn fault_kind(class: &str) -> Option<FaultKind> {
     match class {
         "authentication_failed" => Some(FaultKind::BadKey),
+        "oauth_org_not_allowed" => Some(FaultKind::Forbidden),
+        "model_not_found" => Some(FaultKind::NotFound),
         "billing_error" => Some(FaultKind::NoCredit),
         "rate_limit" => Some(FaultKind::RateLimit { resets: None }),
         "server_error" | "overloaded" => Some(FaultKind::Unavailable),
