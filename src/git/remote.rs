@@ -67,7 +67,7 @@ impl Remote {
         let listed = String::from_utf8_lossy(&listed);
         let tip = listed.lines().find_map(|it| it.strip_suffix(&name)?.strip_suffix('\t'));
         let Some(tip) = tip.map(str::parse::<Oid>).transpose()? else {
-            self.repo.delete_ref(&self.tracking(branch))?;
+            self.track(branch, None)?;
             return Ok(None);
         };
         if self.known_tip(branch)? != Some(tip) {
@@ -108,9 +108,16 @@ impl Remote {
         let refspec = format!("{source}:refs/heads/{branch}");
         self.run(&[&PUSH[..], options, &[&self.name, &refspec]].concat(), &purpose)?;
         // In a single-branch clone, git tracks no other branch by itself.
-        let Some(new) = new else { return self.repo.delete_ref(&self.tracking(branch)) };
-        self.repo.git()?.reference(&self.tracking(branch), new, true, "cloche: push")?;
-        Ok(())
+        self.track(branch, new)
+    }
+
+    fn track(&self, branch: &str, tip: Option<Oid>) -> Result<()> {
+        let name = self.tracking(branch);
+        match tip {
+            _ if self.known_tip(branch)? == tip => Ok(()),
+            Some(tip) => self.repo.update_ref(&["-m", "cloche: push", &name, &tip.to_string()]),
+            None => self.repo.update_ref(&["-d", &name]),
+        }
     }
 
     fn adds_lfs_files(&self, commit: Oid) -> Result<bool> {

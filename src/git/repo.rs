@@ -191,8 +191,9 @@ impl Repo {
                     .hint("give `--branch` another name"));
             }
         }
-        git.branch(branch, &git.find_commit(commit)?, false)?;
-        Ok(())
+        // The empty old value makes sure that the branch is new.
+        let (name, commit) = (format!("refs/heads/{branch}"), commit.to_string());
+        self.update_ref(&["-m", "cloche: create", &name, &commit, ""])
     }
 
     pub fn is_ignored(&self, path: &Path) -> Result<bool> {

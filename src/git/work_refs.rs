@@ -4,7 +4,7 @@ use std::path::Path;
 
 use git2::{ErrorCode, ObjectType, Oid};
 
-use super::{Repo, RepoLock, files};
+use super::{Repo, RepoLock, command, files};
 use crate::model::{Result, RunId, TaskId};
 
 /// Marks a commit as one that cloche kept aside, and so may replace. It names the tree, as a person
@@ -121,11 +121,23 @@ impl Repo {
         self.is_sealed(commit, KEPT)
     }
 
-    pub(super) fn delete_ref(&self, name: &str) -> Result<()> {
+    /// For cloche's own refs, whose locks the next start clears. That of `packed-refs` is everyone's.
+    fn delete_ref(&self, name: &str) -> Result<()> {
+        let packed = std::fs::read(self.common_dir().join("packed-refs")).unwrap_or_default();
+        if memchr::memmem::find(&packed, format!(" {name}\n").as_bytes()).is_some() {
+            return self.update_ref(&["-d", name]);
+        }
         match self.git()?.find_reference(name) {
             Err(cause) if cause.code() == ErrorCode::NotFound => Ok(()),
             found => Ok(found?.delete()?),
         }
+    }
+
+    /// For a change under a lock that nobody could tell from a live git's. libgit2 would leave it
+    /// behind if we were killed, but the git program has a session of its own, and finishes.
+    pub(super) fn update_ref(&self, args: &[&str]) -> Result<()> {
+        let git = command::git(self.work_tree(), [&["update-ref"], args].concat());
+        command::output(git, b"", "update a ref").map(drop)
     }
 
     /// Removes the locks that a dead run with no task left on its own refs.
@@ -146,6 +158,7 @@ impl Repo {
             "refs/cloche/runs",
             "refs/heads/cloche/run",
             "refs/heads/cloche/task",
+            "refs/heads/cloche-run",
             "refs/heads/cloche-task",
         ] {
             let entries =

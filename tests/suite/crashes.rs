@@ -380,3 +380,21 @@ fn a_failure_is_counted_once_although_its_loop_was_killed() {
     assert_eq!(world.task("a")["comments"].as_array().unwrap().len(), 1);
     assert_eq!(world.git_status(), "");
 }
+
+#[test]
+fn a_kill_while_a_packed_ref_is_deleted_leaves_no_lock() {
+    let script = r#"touch a; grep -q Go - || say '{"question": "Which?"}'"#;
+    let world = World::new().agent(script).tasks(&["a"]);
+    world.cloche("loop").exits(1);
+    world.sh("git pack-refs --all; grep cloche/task/a .git/packed-refs");
+    world.cloche("task answer a Go").exits(0);
+    let kill = r#"case "$*" in *'update-ref -d'*) mkdir ../killed && kill -9 "$PPID" ;; esac"#;
+    let world = world.wrapping("git", kill);
+    world.cloche("loop");
+    until("the deletion", || {
+        world.sh("git branch --list 'cloche/*'; find .git -name 'packed-refs.*'").is_empty()
+    });
+    assert!(world.beside("killed").exists());
+    world.cloche("loop").exits(0);
+    assert_eq!(world.landed(), ["a"]);
+}

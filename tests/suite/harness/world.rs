@@ -115,6 +115,16 @@ impl World {
         self
     }
 
+    /// Runs `script` before each start of `program`, with the same arguments.
+    pub fn wrapping(self, program: &str, script: &str) -> Self {
+        let real = self.sh(&format!("command -v {program}"));
+        let path = format!("../wrappers/{program}");
+        self.write(&path, &format!("#!/bin/sh\n{script}\nexec '{real}' \"$@\"\n"));
+        let folder = self.sh(&format!("chmod +x {path}; cd ../wrappers; pwd"));
+        let search = format!("{folder}:{}", self.env["PATH"]);
+        self.var("PATH", &search)
+    }
+
     /// Writes a file and commits everything.
     pub fn file(self, path: &str, text: &str) -> Self {
         self.write(path, text);
