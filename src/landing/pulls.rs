@@ -24,7 +24,7 @@ pub struct Forge {
 impl Forge {
     /// The newest pull request from `head` into `base` that is in this state, or in any with `all`.
     fn find(&self, state: &str, (head, base): (&str, &str)) -> Result<Option<Value>> {
-        let owner = self.github.repository().split('/').next().unwrap_or_default();
+        let owner = self.github.present_name()?.split('/').next().unwrap_or_default();
         let (head, base) = (encoded(&format!("{owner}:{head}")), encoded(base));
         let found = self.github.list(&format!("/pulls?state={state}&head={head}&base={base}"))?;
         Ok(found.into_iter().max_by_key(|it| it["number"].as_u64()))

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::delivery::{branches, fresh_clone, published, remote, someone_pushes};
+use crate::harness::github::FORMER_NAME;
 use crate::harness::hosted::{Fault, Hosted, KEY};
 use crate::harness::pulls::Forge;
 use crate::harness::world::{BACKLOG, World};
@@ -22,6 +23,15 @@ fn merge(world: &World, github: &Hosted<Forge>, branch: &str) {
         let pull = it.from(branch);
         (pull["state"], pull["merged_at"]) = (json!("closed"), pull["created_at"].clone());
     });
+}
+
+#[test]
+fn a_pull_request_is_found_again_in_a_repository_that_has_a_new_owner() {
+    let (world, github) = on_github(World::new().tasks(&["a"]));
+    let world = world.var("GITHUB_REPOSITORY", FORMER_NAME);
+    world.cloche("loop").exits(0);
+    merge(&world, &github, "cloche/pr/a");
+    world.cloche("loop").exits(0).says("was merged");
 }
 
 fn edit(world: &World, from: &str, to: &str) {

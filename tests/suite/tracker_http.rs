@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::harness::github::{self, REPOSITORY};
 use crate::harness::hosted::{Fault, Hosted, KEY, Request, Response, Service};
+use crate::harness::world::World;
 
 fn client(url: &str) -> GitHub {
     let variables = [("GITHUB_API_URL", url), ("GH_TOKEN", KEY)];
@@ -79,4 +80,18 @@ fn a_remote_names_its_repository() {
         assert_eq!(repository_of(remote).as_deref(), Some(REPOSITORY));
     }
     assert_eq!(repository_of("/srv/git/app.git"), None);
+}
+
+#[test]
+fn a_limit_on_one_of_linears_endpoints_lasts_until_its_own_reset() {
+    let limited = json!({ "errors": [{ "extensions": { "code": "RATELIMITED" } }] });
+    let limited = Response::new(400, limited)
+        .header("x-ratelimit-endpoint-requests-remaining", 0)
+        .header("x-ratelimit-endpoint-requests-reset", 1)
+        .header("x-ratelimit-complexity-reset", 4_102_444_800_000_u64);
+    let no_team = Response::ok(json!({ "data": { "teams": { "nodes": [] } } }));
+    let server = Hosted::serve(Canned(vec![limited, no_team]));
+    let world = World::new().var("LINEAR_API_URL", &server.url).var("LINEAR_API_KEY", KEY);
+    let tracker = json!({ "type": "linear", "label": "cloche", "team": "ENG" });
+    world.config(json!({ "tracker": tracker })).cloche("task list").exits(2).says("no team `ENG`");
 }

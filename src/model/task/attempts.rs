@@ -10,6 +10,8 @@ use super::{Comment, Task};
 use crate::model::{RunId, Status, TaskId, text};
 
 const MARK_START: &str = "\n\n[cloche ";
+const MARK_KEYS: [&str; 7] = ["run", "status", "attempts", "parked", "claim", "until", "key"];
+const LONGEST_VALUE: usize = 64;
 
 impl Comment {
     /// The text and the closing mark, if cloche wrote this comment.
@@ -31,6 +33,18 @@ impl Comment {
     pub fn is_retry(&self) -> bool {
         let words = Task::RETRY_NOTE.split_once(MARK_START).map(|it| it.0);
         self.note().map(|it| it.0) == words
+    }
+
+    /// The note with no free text left: only the keys that cloche reads, with plain values.
+    pub(crate) fn without_words(self) -> Self {
+        let is_plain = |value: &&str| {
+            value.len() <= LONGEST_VALUE
+                && value.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
+        };
+        let pair = |key: &&str| Some(format!("{key}={}", self.marked(key).filter(is_plain)?));
+        let mark = MARK_KEYS.iter().filter_map(pair).collect::<Vec<_>>().join(" ");
+        let words = if self.is_retry() { self.prose() } else { "Its words are left out." };
+        Self { text: format!("{words}{MARK_START}{mark}]"), ..self }
     }
 
     fn is_of_delivery(&self) -> bool {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::locate::Location;
@@ -19,6 +20,8 @@ use crate::tracker::outside::remote::{Claim, Entry, LEASE, Remote, items, key_of
 
 /// What a claim's assignee or label starts with.
 const CLAIMED: &str = "cloche/";
+/// The key in a task's metadata that changes with each renewal of its claim.
+const RENEWED: &str = "cloche_renewed";
 
 pub struct BeadsCli {
     name: &'static str,
@@ -60,6 +63,12 @@ impl BeadsCli {
 
     fn update(&self, task: &Entry, flags: &[&str]) -> Result<()> {
         self.run("cloche", &[&["update"], flags].concat(), &[task.id()]).map(drop)
+    }
+
+    /// Acts under the claim's own name, as bd 1.x lets no other actor undo a live claim.
+    fn update_claim(&self, task: &Entry, claim: &Claim, flags: &[&str]) -> Result<()> {
+        let actor = format!("{CLAIMED}{}", claim.token.as_deref().unwrap_or_default());
+        self.run(&actor, &[&["update"], flags].concat(), &[task.id()]).map(drop)
     }
 
     fn export(&self, only: Option<&TaskId>) -> Result<Vec<Entry>> {
@@ -192,8 +201,12 @@ impl Remote for BeadsCli {
         if self.read(&task.task.id)?.is_some_and(is_taken) { Ok(false) } else { Err(error) }
     }
 
-    fn progress(&self, task: &Entry, _: &Claim, _: &str) -> Result<()> {
-        self.update(task, &["--status=in_progress"])
+    /// The lease runs from `updated_at`, which bd 1.x moves only if something changes.
+    fn progress(&self, task: &Entry, claim: &Claim, _: &str) -> Result<()> {
+        let stamp = format!("--set-metadata={RENEWED}={}", Timestamp::now().as_second());
+        let stamp = (self.name == "bd").then_some(stamp.as_str());
+        let flags: Vec<_> = ["--status=in_progress"].into_iter().chain(stamp).collect();
+        self.update_claim(task, claim, &flags)
     }
 
     fn release(&self, task: &Entry, claim: &Claim) -> Result<()> {
@@ -202,6 +215,8 @@ impl Remote for BeadsCli {
             label => format!("--remove-label={label}"),
         };
         let status = task.task.is_open().then_some("--status=open");
-        self.update(task, &status.into_iter().chain([mark.as_str()]).collect::<Vec<_>>())
+        let stamp = (self.name == "bd").then(|| format!("--unset-metadata={RENEWED}"));
+        let flags: Vec<_> = [status, Some(&mark), stamp.as_deref()].into_iter().flatten().collect();
+        self.update_claim(task, claim, &flags)
     }
 }

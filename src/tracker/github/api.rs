@@ -1,10 +1,10 @@
 //! GitHub's REST API, for one repository.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::gateway::Environment;
 use crate::model::{Error, Result, text};
@@ -26,6 +26,9 @@ static MANNERS: Manners = Manners {
 pub struct GitHub {
     service: Service,
     repository: String,
+    present_name: OnceLock<String>,
+    /// The address of the GraphQL API.
+    graphql: String,
     /// By path. Asking whether a reply has changed costs no quota.
     remembered: Mutex<HashMap<String, Reply>>,
     write_gap: Duration,
@@ -51,6 +54,9 @@ impl GitHub {
         Ok(Self {
             service: Service::new(&MANNERS, address, "Bearer ", key, environment)?,
             repository: repository.to_owned(),
+            present_name: OnceLock::new(),
+            // A server of one's own has `/api/v3` and `/api/graphql`.
+            graphql: format!("{}/graphql", address.trim_end_matches('/').trim_end_matches("/v3")),
             remembered: Mutex::default(),
             write_gap: Duration::from_secs(is_cloud.into()),
             next_write: Mutex::new(Instant::now()),
@@ -59,6 +65,29 @@ impl GitHub {
 
     pub fn repository(&self) -> &str {
         &self.repository
+    }
+
+    /// The `OWNER/NAME` that GitHub's answers use. An old one still leads there, by a redirect.
+    pub(crate) fn present_name(&self) -> Result<&str> {
+        if let Some(name) = self.present_name.get() {
+            return Ok(name);
+        }
+        let found = self.get("")?;
+        let name = found["full_name"].as_str().unwrap_or(&self.repository);
+        Ok(self.present_name.get_or_init(|| name.to_owned()))
+    }
+
+    /// Whose key we hold, or nothing if GitHub won't say. Only GraphQL says so for an app's.
+    pub(crate) fn own_login(&self) -> Result<String> {
+        let user = self.service.send(&Call::new(Method::GET, "/user", None))?;
+        if let Some(login) = user.body["login"].as_str() {
+            return Ok(login.to_owned());
+        }
+        let query = json!({ "query": "{ viewer { login } }" });
+        let call =
+            Call { repeatable: true, ..Call::new(Method::POST, &self.graphql, Some(&query)) };
+        let reply = self.service.send(&call)?;
+        Ok(reply.body["data"]["viewer"]["login"].as_str().unwrap_or_default().to_owned())
     }
 
     /// For what is not below the repository, and for wording errors.

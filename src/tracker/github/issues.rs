@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::GitHub;
 use crate::config::TrackerConfig;
 use crate::model::{Comment, Result, Task, TaskId};
-use crate::tracker::http::{Call, Method, encoded};
+use crate::tracker::http::{Method, encoded};
 use crate::tracker::outside::remote::{
     Claim, Entry, Remote, UNSELECTED, bystander, items, labels_of, string, time, type_among,
 };
@@ -22,7 +22,7 @@ pub struct Issues {
     api: GitHub,
     label: Option<String>,
     assignee: Option<String>,
-    /// Empty for an app's key, which is nobody's.
+    /// An app's ends in `[bot]`.
     login: OnceLock<String>,
     writers: Mutex<HashMap<String, (Instant, bool)>>,
     seen: Mutex<HashMap<String, (Instant, Entry)>>,
@@ -39,12 +39,16 @@ impl Issues {
         if let Some(login) = self.login.get() {
             return Ok(login);
         }
-        let reply = self.api.service().send(&Call::new(Method::GET, "/user", None))?;
-        Ok(self.login.get_or_init(|| string(&reply.body["login"])))
+        let login = self.api.own_login()?;
+        Ok(self.login.get_or_init(|| login))
     }
 
     /// Anyone can comment on a public issue, and a comment becomes part of a prompt.
     fn may_write(&self, login: &str) -> Result<bool> {
+        // One with less access may still label issues, and must see its own claims and notes.
+        if self.login()? == login {
+            return Ok(true);
+        }
         let mut writers = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, may)) = writers.get(login).filter(|(at, _)| at.elapsed() < MEMORY) {
             return Ok(*may);
@@ -52,19 +56,34 @@ impl Issues {
         let found = self.api.find(&format!("/collaborators/{}/permission", encoded(login)))?;
         let may =
             found.is_some_and(|it| it["permission"] == "admin" || it["permission"] == "write");
-        // One with less access may still label issues, and must see its own claims and notes.
-        let may = may || self.login()? == login;
         writers.insert(login.to_owned(), (Instant::now(), may));
         Ok(may)
     }
 
     /// The number alone for an issue of this repository.
-    fn bystander(&self, issue: &Value) -> Task {
+    fn bystander(&self, issue: &Value) -> Result<Task> {
         let (url, number) = (string(&issue["repository_url"]), string(&issue["number"]));
         let other = url.rsplit_once("/repos/").map(|it| it.1);
-        let other = other.filter(|it| !it.eq_ignore_ascii_case(self.api.repository()));
+        let other = match other.filter(|it| !it.eq_ignore_ascii_case(self.api.repository())) {
+            Some(name) if name.eq_ignore_ascii_case(self.api.present_name()?) => None,
+            other => other,
+        };
         let id = other.map_or(number.clone(), |it| format!("{it}#{number}"));
-        bystander(id, &issue["title"], issue["state"] == "closed")
+        Ok(bystander(id, &issue["title"], issue["state"] == "closed"))
+    }
+
+    /// As much of a comment as may reach a prompt.
+    fn heard(&self, comment: Comment, is_by_app: bool) -> Result<Option<Comment>> {
+        if !is_by_app {
+            let may = !comment.author.is_empty() && self.may_write(&comment.author)?;
+            return Ok(may.then_some(comment));
+        }
+        if !comment.is_from_cloche() {
+            return Ok(None);
+        }
+        // Another app may be a cloche, whose claims and counts hold, or may quote a stranger.
+        let is_own = self.login()? == comment.author;
+        Ok(Some(if is_own { comment } else { comment.without_words() }))
     }
 
     fn task_of(&self, issue: &Value) -> Result<Task> {
@@ -108,25 +127,21 @@ impl Issues {
         for it in listed(&issue["comments"], "comments")? {
             let (author, text) = (string(&it["user"]["login"]), string(&it["body"]));
             let comment = Comment { author, text, created_at: time(&it["created_at"]) };
-            let is_heard = match it["user"]["type"].as_str() {
-                Some("Bot") => comment.is_from_cloche(),
-                _ => !comment.author.is_empty() && self.may_write(&comment.author)?,
-            };
-            if is_heard {
+            if let Some(comment) = self.heard(comment, it["user"]["type"] == "Bot")? {
                 entry.add_comment(string(&it["id"]), comment);
             }
         }
         let blockers = &issue["issue_dependencies_summary"]["total_blocked_by"];
         for blocker in listed(blockers, "dependencies/blocked_by")? {
-            entry.add_blocker(self.bystander(&blocker));
+            entry.add_blocker(self.bystander(&blocker)?);
         }
         for child in listed(&issue["sub_issues_summary"]["total"], "sub_issues")? {
-            entry.add_child(self.bystander(&child));
+            entry.add_child(self.bystander(&child)?);
         }
         if issue["parent_issue_url"].is_string()
             && let Some(parent) = self.api.find(&format!("/issues/{}/parent", entry.id()))?
         {
-            entry.add_parent(self.bystander(&parent));
+            entry.add_parent(self.bystander(&parent)?);
         }
         entry.raw = issue;
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
@@ -177,9 +192,11 @@ impl Remote for Issues {
     fn read(&self, id: &TaskId) -> Result<Option<Entry>> {
         let Ok(number) = id.as_str().parse::<u64>() else { return Ok(None) };
         let issue = self.api.find(&format!("/issues/{number}"))?;
-        // One that was moved to another repository answers from there.
-        let is_here = |it: &Value| it["pull_request"].is_null() && self.bystander(it).id == *id;
-        issue.filter(is_here).map(|it| self.entry_of(it)).transpose()
+        match issue.filter(|it| it["pull_request"].is_null()) {
+            // One that was moved to another repository answers from there.
+            Some(issue) if self.bystander(&issue)?.id == *id => self.entry_of(issue).map(Some),
+            _ => Ok(None),
+        }
     }
 
     fn create(&self, new: &NewTask, origin: Option<&Entry>) -> Result<TaskId> {

@@ -91,7 +91,7 @@ fn next_page(list: &Value) -> Option<Value> {
     (list["pageInfo"]["hasNextPage"] == true).then(|| list["pageInfo"]["endCursor"].clone())
 }
 
-/// Linear refuses with a 400, and counts both requests and their complexity.
+/// Linear refuses with a 400, and counts all requests, those to some endpoints, and complexity.
 fn throttled(reply: &Reply) -> Option<Duration> {
     let says_so = |error: &Value| {
         error["extensions"]["code"] == "RATELIMITED" || error["extensions"]["type"] == "ratelimited"
@@ -99,8 +99,9 @@ fn throttled(reply: &Reply) -> Option<Duration> {
     if reply.status != 429 && !items(&reply.body["errors"]).iter().any(says_so) {
         return None;
     }
-    let is_spent = reply.header("x-ratelimit-requests-remaining") == Some("0");
-    let what = if is_spent { "requests" } else { "complexity" };
+    let is_spent =
+        |what: &&str| reply.header(&format!("x-ratelimit-{what}-remaining")) == Some("0");
+    let what = ["requests", "endpoint-requests"].into_iter().find(is_spent).unwrap_or("complexity");
     let reset = reply.until(&format!("x-ratelimit-{what}-reset"), Duration::from_millis(1));
     reply.retry_after().or(reset).or(Some(Duration::from_secs(60)))
 }

@@ -16,6 +16,10 @@ use super::hosted::{KEY, PAGE, Request, Response, Service, query, segments};
 pub const REPOSITORY: &str = "acme/app";
 /// Whose key cloche holds.
 pub const BOT: &str = "bot";
+/// The same, where it is an app's.
+pub const APP: &str = "own-app[bot]";
+/// The repository's name before it was transferred.
+pub const FORMER_NAME: &str = "former/name";
 /// Has write access. Every other login is a stranger's.
 pub const MAINTAINER: &str = "maintainer";
 
@@ -29,6 +33,7 @@ pub struct GitHub {
     pub blocked_by: Vec<(u64, u64)>,
     /// Parent and child.
     pub sub_issues: Vec<(u64, u64)>,
+    pub key_is_an_apps: bool,
 }
 
 impl GitHub {
@@ -41,6 +46,7 @@ impl GitHub {
             "id": 9000 + number, "number": number, "title": title, "body": null, "state": "open",
             "labels": labels, "assignees": [], "user": { "login": MAINTAINER },
             "html_url": format!("https://github.example/{REPOSITORY}/issues/{number}"),
+            "repository_url": format!("https://github.example/repos/{REPOSITORY}"),
             "created_at": now, "updated_at": now,
         }));
         number
@@ -57,8 +63,9 @@ impl GitHub {
         let id = self.comments.last().map_or(1, |it| it["id"].as_u64().unwrap() + 1);
         let now = self.edit(number)["updated_at"].clone();
         let association = if login == MAINTAINER { "MEMBER" } else { "NONE" };
+        let kind = if login.ends_with("[bot]") { "Bot" } else { "User" };
         self.comments.push(json!({
-            "id": id, "number": number, "body": body, "user": { "login": login },
+            "id": id, "number": number, "body": body, "user": { "login": login, "type": kind },
             "author_association": association, "created_at": now, "updated_at": now,
         }));
         self.comments.last().unwrap().clone()
@@ -162,7 +169,11 @@ impl GitHub {
             ("GET", ["dependencies", "blocked_by"]) => return Some(related(&self.blocked_by)),
             ("GET", ["sub_issues"]) => return Some(related(&self.sub_issues)),
             ("POST", ["comments"]) => {
-                return Some(Response::new(201, self.comment(number, BOT, body["body"].as_str()?)));
+                let login = if self.key_is_an_apps { APP } else { BOT };
+                return Some(Response::new(
+                    201,
+                    self.comment(number, login, body["body"].as_str()?),
+                ));
             }
             ("PATCH", []) => {
                 let issue = self.edit(number);
@@ -198,6 +209,16 @@ impl Service for GitHub {
         }
         let segments = segments(request);
         let response = match &segments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["user"] if self.key_is_an_apps => {
+                Some(Response::refusal(403, "Resource not accessible by integration"))
+            }
+            ["graphql"] => Some(Response::ok(json!({ "data": { "viewer": { "login": APP } } }))),
+            ["repos", "former", "name", ..] => {
+                let path = request.path.replacen(FORMER_NAME, REPOSITORY, 1);
+                let status = if request.method == "GET" { 301 } else { 307 };
+                let place = format!("http://{}{path}", request.headers["host"]);
+                Some(Response::refusal(status, "Moved Permanently").header("location", place))
+            }
             ["user"] => Some(Response::ok(json!({ "login": BOT }))),
             ["repos", "acme", "app", path @ ..] => self.route(request, path),
             _ => None,
