@@ -95,6 +95,21 @@ pub fn passed_over(backlog: &Backlog, filter: &Filter) -> Vec<(TaskId, String)> 
         .collect()
 }
 
+/// Why one task cannot start, in the words of [`passed_over`].
+pub(crate) fn why_not<'a>(
+    backlog: &'a Backlog,
+    task: &'a Task,
+    actors: &[String],
+    now: Timestamp,
+) -> Option<impl fmt::Display + use<'a>> {
+    obstacle(backlog, task, actors, now)
+}
+
+/// Of tasks that could start, the one with the least rank is picked.
+pub(crate) fn rank<'a>(backlog: &Backlog, task: &'a Task) -> impl Ord + use<'a> {
+    Rank::of(backlog, task)
+}
+
 /// The task that a person asked for by name, if it can start. Being parked does not stop it.
 pub fn admit(backlog: &Backlog, id: &TaskId, actors: &[String]) -> Result<Task> {
     let task = backlog.require(id)?;

@@ -1,6 +1,7 @@
 //! One page that needs nothing else, and the parts that it is made of.
 
 pub use super::chart::burndown;
+use super::dashboard::Links;
 pub use super::timeline::workers;
 use super::{Parked, Report, TaskRow, with_code};
 use crate::model::{Status, dollars, text};
@@ -50,8 +51,13 @@ pub fn page(report: &Report) -> String {
 }
 
 pub fn body(report: &Report) -> String {
+    linked_body(report, None)
+}
+
+/// With `links`, each task leads to its page in the dashboard.
+pub(super) fn linked_body(report: &Report, links: Option<&Links>) -> String {
     let rows = |statuses: &[Option<Status>]| -> String {
-        report.with_status(statuses).into_iter().map(task_row).collect()
+        report.with_status(statuses).into_iter().map(|it| linked_row(it, links)).collect()
     };
     let parked: String = report.parked.iter().map(parked_row).collect();
     [
@@ -102,7 +108,13 @@ pub fn section(heading: &str, content: &str) -> String {
 }
 
 pub fn task_row(task: &TaskRow) -> String {
-    let mut facts = vec![escape(task.id.as_str())];
+    linked_row(task, None)
+}
+
+fn linked_row(task: &TaskRow, links: Option<&Links>) -> String {
+    let id = escape(task.id.as_str());
+    let link = links.map(|it| format!("<a data-row href=\"{}\">{id}</a>", it.run(&task.run_id)));
+    let mut facts = vec![link.unwrap_or(id)];
     facts.extend(task.short_commit().map(|it| format!("<code>{}</code>", escape(&it))));
     facts.extend(task.link().map(|url| format!("<a href=\"{url}\">pull request</a>")));
     facts.push(task.took());

@@ -1,10 +1,13 @@
 //! What a loop did, for those who were not watching.
 
 mod chart;
+pub(crate) mod dashboard;
 pub mod html;
 mod junit;
 mod markdown;
 mod timeline;
+
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -115,7 +118,8 @@ impl Report {
         let Account { branch, reason, error, tried, untried, parked } = account;
         let mut runs = store.runs_of_loop(record.id)?;
         runs.reverse();
-        runs.retain(|run| !tried.iter().any(|it| it.run == run.id));
+        let accounted: HashSet<_> = tried.iter().map(|it| &it.run).collect();
+        runs.retain(|run| !accounted.contains(&run.id));
         let mut tasks = Vec::new();
         for Tried { run, task, title, outcome } in tried {
             let stored = store.run(&run)?;
@@ -240,12 +244,16 @@ impl TaskRow {
         Some(self.outcome.as_ref()?.commit.as_ref()?.chars().take(7).collect())
     }
 
-    /// Its pull request, if that can be a link as it is.
     fn link(&self) -> Option<&str> {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":/._-".contains(&byte);
-        let url = self.outcome.as_ref()?.url.as_deref().filter(|it| it.bytes().all(is_plain));
-        url.filter(|it| it.starts_with("https://") || it.starts_with("http://"))
+        link_of(self.outcome.as_ref()?)
     }
+}
+
+/// Its pull request, if that can be a link as it is.
+fn link_of(outcome: &Outcome) -> Option<&str> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":/._-".contains(&byte);
+    let url = outcome.url.as_deref().filter(|it| it.bytes().all(is_plain));
+    url.filter(|it| it.starts_with("https://") || it.starts_with("http://"))
 }
 
 /// A run as far as it lies within the loop: one that was resumed has steps in several.

@@ -38,7 +38,7 @@ pub fn workers(report: &Report) -> String {
     let lane = |worker: usize| {
         let tasks = report.tasks.iter().filter(|it| it.worker == Some(worker));
         let bars: String = tasks.filter_map(|it| bar(report, it)).collect();
-        format!("<div class=\"lane\"><span>{worker}</span><div>{bars}</div></div>\n")
+        format!("<div class=\"lane\"><span>{worker}</span><svg>{bars}</svg></div>\n")
     };
     let words: BTreeSet<_> = report.tasks.iter().map(TaskRow::word).collect();
     let key: String = words.iter().map(|it| format!("<span class=\"{it}\">{it}</span>")).collect();
@@ -53,13 +53,14 @@ fn bar(report: &Report, task: &TaskRow) -> Option<String> {
         let took = text::span(it.started_at?, it.completed_at.unwrap_or(to));
         Some(format!("\n{} {took}", it.step_name))
     });
-    let tip = format!("{} ({}){}", task.title, task.word(), steps.collect::<String>());
+    let tip = format!("{}: {} ({}){}", task.id, task.title, task.word(), steps.collect::<String>());
+    // Placed by attributes, as the dashboard's policy allows no inline style.
     Some(format!(
-        r##"<a class="{}" href="#run-{}" style="left:{left:.2}%;width:{:.2}%" title="{}">{}</a>"##,
+        r##"<a class="{}" href="#run-{}"><title>{}</title><svg x="{left:.2}%" width="{:.2}%"><rect width="100%" height="100%" rx="4"/><text x="6" y="50%">{}</text></svg></a>"##,
         task.word(),
         escape(task.run_id.as_str()),
-        right - left,
         escape(&tip),
+        (right - left).max(0.3),
         escape(task.id.as_str()),
     ))
 }

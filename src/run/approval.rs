@@ -2,7 +2,7 @@
 
 use super::checkpoint::Checkpoint;
 use crate::git::Repo;
-use crate::model::{Error, Result, RunState, Task};
+use crate::model::{Error, Result, RunId, RunState, Task};
 use crate::store::{Pause, RunRecord, Store};
 
 /// What a held run waits for.
@@ -58,6 +58,12 @@ pub fn answer(
     (checkpoint.fingerprint, checkpoint.is_answered) = (task.fingerprint(), true);
     store.save_progress(&run.id, &checkpoint.progress()?)?;
     Ok((run.pause == Some(Pause::Approved) || store.approve(&run.id)?).then_some(waiting))
+}
+
+/// What a step of the run asks a person to approve, if one does.
+pub(crate) fn request_of(store: &Store, run: &RunId) -> Result<Option<String>> {
+    let checkpoint = store.checkpoint::<Checkpoint>(run)?.and_then(Result::ok);
+    Ok(checkpoint.and_then(|it| it.awaited).map(|it| it.request))
 }
 
 /// Whether a loop on this branch and workflow can take an answered run on from its checkpoint.

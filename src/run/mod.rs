@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::approval::request_of;
 pub use self::approval::{Waiting, answer, is_for};
 pub use self::briefing::Veto;
 use self::checkpoint::Checkpoint;

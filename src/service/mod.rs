@@ -1,5 +1,6 @@
 //! One function for each thing that a user can ask.
 
+pub(crate) mod board;
 pub mod burn;
 mod delivery;
 pub mod demo;

@@ -1,7 +1,9 @@
 //! Keeping a loop's account, and making its report.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -12,11 +14,21 @@ use crate::landing::Target;
 use crate::model::{Error, Result, Secrets, Task, text};
 use crate::report::{Account, Format, Parked, Report, Tried};
 use crate::store::Store;
+use crate::tracker::Backlog;
 
 const MOST_PARKED: usize = 200;
 
 /// The loop with this number, or else the last.
 pub fn gather(project: &Project, number: Option<i64>) -> Result<Report> {
+    gather_over(project, number, || project.tracker()?.backlog())
+}
+
+/// `backlog` is asked only for a loop that has left no account.
+pub(super) fn gather_over(
+    project: &Project,
+    number: Option<i64>,
+    backlog: impl FnOnce() -> Result<Arc<Backlog>>,
+) -> Result<Report> {
     let missing = || match number {
         Some(number) => Error::usage(format!("there is no loop {number}"))
             .hint("`cloche report` shows the last one, with its number"),
@@ -29,9 +41,9 @@ pub fn gather(project: &Project, number: Option<i64>) -> Result<Report> {
     let account = match account {
         Some(account) => account,
         None => {
-            let (tried, backlog) = (store.runs_of_loop(record.id)?, project.tracker()?.backlog()?);
-            let is_tried =
-                |task: &Task| tried.iter().any(|it| it.task_id.as_ref() == Some(&task.id));
+            let (tried, backlog) = (store.runs_of_loop(record.id)?, backlog()?);
+            let tried: HashSet<_> = tried.into_iter().filter_map(|it| it.task_id).collect();
+            let is_tried = |task: &Task| tried.contains(&task.id);
             let untried = backlog.tasks().filter(|it| is_left(it) && !is_tried(it)).count();
             let error = now.is_none().then(|| "its process died".to_owned());
             Account { untried, error, ..Account::default() }

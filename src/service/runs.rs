@@ -72,7 +72,11 @@ pub(super) fn has_loop(project: &Project) -> bool {
     project.repo().is_ok_and(|repo| repo.is_locked())
 }
 
-fn as_they_stand(project: &Project, store: &Store, runs: Vec<RunRecord>) -> Result<Vec<RunRecord>> {
+pub(super) fn as_they_stand(
+    project: &Project,
+    store: &Store,
+    runs: Vec<RunRecord>,
+) -> Result<Vec<RunRecord>> {
     runs.into_iter().map(|run| as_it_stands(project, store, run)).collect()
 }
 
@@ -154,12 +158,20 @@ pub fn overview(project: &Project) -> Result<Overview> {
 
 /// A run's change, as a unified diff with known secrets taken out.
 pub fn diff(project: &Project, name: &str) -> Result<(RunRecord, Vec<u8>)> {
+    diff_within(project, name, LONGEST_DIFF)
+}
+
+pub(super) fn diff_within(
+    project: &Project,
+    name: &str,
+    most: usize,
+) -> Result<(RunRecord, Vec<u8>)> {
     let (repo, (store, run)) = (project.repo()?, find(project, name)?);
     let parse = |id: &Option<String>| id.as_ref()?.parse().ok();
     let Some((base, tree)) = parse(&run.base).zip(parse(&run.tree)) else {
         return Ok((run, Vec::new()));
     };
-    let patch = repo.tree_of(base).and_then(|base| repo.patch(base, tree, LONGEST_DIFF));
+    let patch = repo.tree_of(base).and_then(|base| repo.patch(base, tree, most));
     let patch = patch.map_err(|cause| {
         Error::unusable(format!("git no longer has the files of run {}: {cause}", run.id))
             .hint(format!("each step's diff is in {}", store.folder_of(&run.id).display()))

@@ -8,6 +8,7 @@ mod journal;
 mod ledger;
 mod listing;
 mod loops;
+mod milestones;
 mod outbox;
 mod runs;
 mod schema;

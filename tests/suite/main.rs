@@ -16,6 +16,8 @@ mod daemon;
 mod daemon_access;
 mod daemon_settings;
 mod daemon_turns;
+mod dashboard;
+mod dashboard_pages;
 mod delivery;
 mod delivery_pulls;
 mod demo_project;

@@ -1,11 +1,55 @@
 //! The dashboard's routes. Whoever mounts them decides who may use them.
 
+mod actions;
+mod assets;
+mod pages;
+mod visit;
+
 use std::sync::Arc;
 
-use axum::Router;
+use axum::http::{HeaderValue, header};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Extension, Router, middleware};
 
+use crate::service::board::Boards;
 use crate::service::hub::Hub;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                      connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub fn routes() -> Router<Arc<Hub>> {
     Router::new()
+        .route("/", get(pages::home))
+        .route("/assets/{name}", get(assets::serve))
+        .route("/p/{project}", get(pages::overview))
+        .route("/p/{project}/backlog", get(pages::backlog))
+        .route("/p/{project}/task", get(pages::task).post(actions::reply))
+        .route("/p/{project}/report", get(pages::report))
+        .route("/p/{project}/runs", get(pages::history))
+        .route("/p/{project}/runs/{run}", get(pages::run))
+        .route("/p/{project}/runs/{run}/diff", get(pages::diff))
+        .route("/p/{project}/runs/{run}/patch", get(pages::patch))
+        .route("/p/{project}/runs/{run}/log", get(pages::log))
+        .route("/p/{project}/runs/{run}/file", get(pages::file))
+        .route("/p/{project}/runs/{run}/stop", post(actions::stop))
+        .route("/p/{project}/runs/{run}/steer", post(actions::steer))
+        .route("/p/{project}/{*rest}", get(pages::missing))
+        .layer(Extension(Arc::new(Boards::default())))
+        .layer(middleware::map_response(protect))
+}
+
+async fn protect(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_FRAME_OPTIONS, "DENY"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // With `no-referrer`, a browser would post our own forms with no `Origin`.
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    for (name, value) in headers {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
 }

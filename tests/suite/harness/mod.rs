@@ -1,6 +1,7 @@
 //! What the suites share.
 
 pub mod bd;
+pub mod browser;
 pub mod cluster;
 pub mod daemon;
 pub mod doozy;

@@ -92,6 +92,10 @@ pub fn program(argv: &[&str]) -> Option<()> {
     }
 }
 
+pub fn chromium() -> Option<()> {
+    program(&["chromium", "--version"])
+}
+
 pub fn bubblewrap() -> Option<()> {
     program(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"])
 }

@@ -1,0 +1,112 @@
+//! The requests that only look.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::header::{self, HeaderName};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use serde::Deserialize;
+use serde_json::json;
+use tokio_util::io::ReaderStream;
+
+use super::visit::{self, Visit};
+use crate::git::files::At;
+use crate::model::{Error, RunId, TaskId};
+use crate::report::dashboard::view::{Search, Waiting};
+use crate::report::dashboard::{self, Links, Page};
+use crate::service::board::{self, Piece, Span};
+use crate::service::hub::Hub;
+use crate::service::runs;
+
+const PLAIN: [(HeaderName, &str); 1] = [(header::CONTENT_TYPE, "text/plain; charset=utf-8")];
+
+#[derive(Deserialize)]
+pub struct OfTask {
+    pub id: TaskId,
+}
+
+#[derive(Deserialize)]
+pub struct OfFile {
+    name: String,
+}
+
+#[derive(Deserialize)]
+pub struct Older {
+    before: Option<RunId>,
+}
+
+pub async fn home(State(hub): State<Arc<Hub>>) -> Response {
+    match visit::projects(hub).await.map(|roots| roots.into_iter().next()) {
+        Ok(Some(root)) => {
+            Redirect::to(&Links::new(&board::key_of(&root)).overview()).into_response()
+        }
+        Ok(None) => Html(dashboard::vacancy()).into_response(),
+        Err(error) => visit::problem(&error),
+    }
+}
+
+pub async fn overview(visit: Visit) -> Response {
+    let page = visit.page(|visit, board| {
+        let jobs = visit.hub.waiting(&visit.root)?.into_iter();
+        let waiting = jobs.map(|job| Waiting { title: job.title().to_string(), run: job.run });
+        Ok(Page::of_overview(&board.overview(waiting.collect())?, &visit.frame))
+    });
+    page.await
+}
+
+pub async fn backlog(visit: Visit, Query(search): Query<Search>) -> Response {
+    visit.page(|visit, board| Ok(Page::of_backlog(&board.backlog(search)?, visit.links()))).await
+}
+
+pub async fn task(visit: Visit, Query(OfTask { id }): Query<OfTask>) -> Response {
+    visit.page(move |visit, board| Ok(Page::of_task(&board.task(&id)?, visit.links()))).await
+}
+
+pub async fn report(visit: Visit) -> Response {
+    visit.page(|visit, board| Ok(Page::of_report(board.report()?, visit.links()))).await
+}
+
+pub async fn history(visit: Visit, Query(Older { before }): Query<Older>) -> Response {
+    let page = visit.page(move |visit, board| {
+        Ok(Page::of_history(&board.history(before.as_ref())?, visit.links()))
+    });
+    page.await
+}
+
+pub async fn run(visit: Visit) -> Response {
+    visit.page(|visit, board| Ok(Page::of_run(&board.run(&visit.run)?, visit.links()))).await
+}
+
+pub async fn diff(visit: Visit) -> Response {
+    let page = visit.page(|visit, board| {
+        Ok(Page::of_diff(&board.run(&visit.run)?, &board.shown_patch(&visit.run), visit.links()))
+    });
+    page.await
+}
+
+pub async fn patch(visit: Visit) -> Response {
+    visit.fetch(|visit, board| Ok((PLAIN, runs::diff(&board.project, &visit.run)?.1))).await
+}
+
+pub async fn log(visit: Visit, Query(file): Query<OfFile>, Query(span): Query<Span>) -> Response {
+    let piece = visit.fetch(move |visit, board| {
+        let Piece { from, to, text } = board.log(&visit.run, &file.name, &span)?;
+        Ok(Json(json!({ "from": from, "to": to, "html": dashboard::log_lines(&text) })))
+    });
+    piece.await
+}
+
+pub async fn file(visit: Visit, Query(OfFile { name }): Query<OfFile>) -> Response {
+    let content = visit.fetch(move |visit, board| {
+        let path = board.file(&visit.run, &name)?;
+        let file = tokio::fs::File::from_std(std::fs::File::open(&path).at("read", &path)?);
+        Ok((PLAIN, Body::from_stream(ReaderStream::new(file))))
+    });
+    content.await
+}
+
+pub async fn missing(visit: Visit) -> Response {
+    visit.page(|_, _| Err(Error::usage("there is no such page"))).await
+}

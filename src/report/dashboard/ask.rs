@@ -1,0 +1,83 @@
+//! What a task wants of a person, with the means to give it.
+
+use maud::{Markup, html};
+
+use super::Links;
+use super::links::encoded;
+use super::parts::{self, Tone};
+use super::view::{Ask, Need};
+
+const START_OVER: &str = "Start this task afresh? Its next run will not go on from this work.";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// Among those of other tasks.
+    List,
+    /// On a page that names the task already.
+    Page,
+    /// Above the change itself.
+    Diff,
+}
+
+pub fn card(ask: &Ask, links: &Links, place: Place) -> Markup {
+    let (tone, heading) = match ask.need {
+        Need::Landing => (Tone::Held, "Held for approval"),
+        Need::Approval => (Tone::Held, "Waits for approval"),
+        Need::Answer => (Tone::Held, "The agent asks"),
+        Need::Release => (Tone::Held, "Parked"),
+        Need::Retry => (Tone::Bad, "Did not land"),
+    };
+    let id = format!("ask-{}", encoded(ask.task.as_str()));
+    let field = |label: &str| {
+        html! {
+            textarea id={ (id) ":text" } name="text" rows="2" required aria-label=(label) placeholder=(label) {}
+        }
+    };
+    // A live list can move under the pointer, so there an approval names its task once more.
+    let which = (place == Place::List).then(|| format!("Approve “{}”?", parts::title(&ask.title)));
+    let start_over = html! {
+        button.button name="reply" value="retry" formnovalidate data-confirm=(START_OVER) { "Start over" }
+    };
+    html! {
+        form.ask.(tone.class()) id=(id) method="post" action=(links.task(&ask.task)) {
+            input type="hidden" name="stamp" value=(ask.stamp);
+            .ask-head {
+                (tone.badge(heading))
+                @if place == Place::List {
+                    @let to = ask.run.as_ref().map_or_else(|| links.task(&ask.task), |it| links.run(it));
+                    a.name data-row href=(to) { (parts::title(&ask.title)) }
+                    a.id href=(links.task(&ask.task)) { (parts::word(ask.task.as_str())) }
+                }
+                @if let Some(since) = ask.since { span.when { (parts::ago(since)) } }
+            }
+            @if ask.need == Need::Release { (parts::setback(&ask.words)) } @else { (parts::prose(&ask.words)) }
+            @match ask.need {
+                Need::Landing => .actions {
+                    button.button.primary name="reply" value="approve" data-confirm=[&which] { "Approve and land" }
+                    @if let Some(run) = ask.run.as_ref().filter(|_| place != Place::Diff) {
+                        a.button href=(links.of_run(run, "diff")) { "Review the change" }
+                    }
+                    (start_over)
+                },
+                Need::Approval => {
+                    (field("To reject it, say what should change"))
+                    .actions {
+                        button.button.primary name="reply" value="approve" formnovalidate data-confirm=[&which] { "Approve" }
+                        button.button name="reply" value="reject" data-sends { "Reject" }
+                    }
+                },
+                Need::Answer => {
+                    (field("Your answer"))
+                    .actions {
+                        button.button.primary name="reply" value="answer" data-sends { "Answer" }
+                        (start_over)
+                    }
+                },
+                Need::Release | Need::Retry => .actions {
+                    button.button name="reply" value="retry" { "Retry" }
+                    span.soft { "Its next run starts afresh." }
+                },
+            }
+        }
+    }
+}

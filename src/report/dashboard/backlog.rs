@@ -1,0 +1,176 @@
+//! The backlog, and one task of it.
+
+use maud::{Markup, html};
+
+use super::frame::Tab;
+use super::links::encoded;
+use super::parts::{self, Tone};
+use super::view::{Backlog, Group, Search, TaskDetails, TaskLine};
+use super::{Links, Page, ask, history};
+use crate::model::{Task, text};
+
+const MOST_LABELS: usize = 4;
+const MOST_COMMENTS: usize = 50;
+
+impl Page {
+    pub fn of_backlog(view: &Backlog, links: &Links) -> Self {
+        let Backlog { search: Search { show, q, page }, counts, lines, pages } = view;
+        let groups = Group::ALL.map(|it| (Some(it), it.name(), counts.of(it)));
+        let body = html! {
+            .page-head {
+                h1 { "Backlog" }
+                form.search #search role="search" action=(links.backlog()) {
+                    @if let Some(show) = show { input type="hidden" name="show" value=(show.key()); }
+                    input #q type="search" name="q" value=(q) autocomplete="off"
+                        aria-label="Search the backlog" placeholder="Search by title, id or label";
+                }
+            }
+            nav.tabs #groups aria-label="Show" {
+                @for (group, name, count) in [(None, "Open", counts.open())].into_iter().chain(groups) {
+                    a href=(links.tasks(group, q, 1)) aria-current=[(group == *show).then_some("page")] {
+                        (name) span.tally { (parts::number(count)) }
+                    }
+                }
+            }
+            .sheet #tasks {
+                @if !lines.is_empty() { (rows("task", lines, links)) }
+                @else if !q.is_empty() { (parts::empty("No task here matches", "Try fewer words, or another tab.")) }
+                @else if show.is_none() { (none()) }
+                @else { (parts::empty("No such task just now", "The other tabs have the rest.")) }
+            }
+            (parts::pager(
+                (*page > 1).then(|| (links.tasks(*show, q, page - 1), "Previous")),
+                &format!("Page {} of {}", parts::number(*page), parts::number(*pages)),
+                (page < pages).then(|| (links.tasks(*show, q, page + 1), "Next")),
+            ))
+        };
+        Self::new(Tab::Backlog, "Backlog", body)
+    }
+
+    pub fn of_task(view: &TaskDetails, links: &Links) -> Self {
+        let TaskLine { task, group, why } = &view.line;
+        let texts = [
+            ("description", "Description", &task.description),
+            ("design", "Design", &task.design),
+            ("criteria", "Acceptance criteria", &task.acceptance_criteria),
+            ("notes", "Notes", &task.notes),
+        ];
+        let body = html! {
+            .page-head {
+                div {
+                    .meta { a href=(links.backlog()) { "Backlog" } span.id { (parts::word(task.id.as_str())) } }
+                    h1 { (parts::title(&task.title)) }
+                    .meta {
+                        (tone(*group).badge(group.name()))
+                        @if view.ask.is_none() && !why.is_empty() { span { (parts::inline(why)) } }
+                    }
+                }
+            }
+            @if let Some(it) = &view.ask { (ask::card(it, links, ask::Place::Page)) }
+            .columns.wide #columns {
+                .column {
+                    @for (id, heading, words) in texts.into_iter().filter(|it| !it.2.trim().is_empty()) {
+                        (parts::panel(id, heading, html! {}, html! { .pad { (parts::prose(words)) } }))
+                    }
+                    (parts::panel("runs", "Runs", html! {}, html! {
+                        @if view.runs.is_empty() { (parts::empty("No runs", "None of this task is on record here.")) }
+                        @else { (history::rows(&view.runs, links)) }
+                    }))
+                    @if !task.comments.is_empty() { (comments(task)) }
+                }
+                .column {
+                    (parts::panel("about", "About", html! {}, about(task)))
+                    @for (heading, lines, count) in view.related.iter().filter(|it| it.2 > 0) {
+                        @let id = heading.to_lowercase().replace(' ', "-");
+                        (parts::panel(&id, heading, parts::tally(*count), rows(&id, lines, links)))
+                    }
+                }
+            }
+        };
+        Self::new(Tab::Backlog, &task.title, body)
+    }
+}
+
+pub fn tone(group: Group) -> Tone {
+    match group {
+        Group::Parked => Tone::Held,
+        Group::Running => Tone::Busy,
+        Group::Ready => Tone::Ready,
+        Group::Blocked => Tone::Blocked,
+        Group::Other => Tone::Quiet,
+        Group::Closed => Tone::Good,
+    }
+}
+
+pub fn none() -> Markup {
+    parts::empty("No task is open", "Add one with `cloche task add`, or many with `cloche plan`.")
+}
+
+/// `list` keeps the ids of two lists on one page apart.
+pub fn rows(list: &str, lines: &[TaskLine], links: &Links) -> Markup {
+    html! {
+        ul.rows {
+            @for TaskLine { task, group, why } in lines {
+                li.row id={ (list) ":" (encoded(task.id.as_str())) } {
+                    (tone(*group).icon(group.name()))
+                    .row-main {
+                        a.name data-row href=(links.task(&task.id)) { (parts::title(&task.title)) }
+                        .meta {
+                            span.id { (parts::word(task.id.as_str())) }
+                            @if !why.is_empty() { span.why { (parts::inline(&text::one_line(why, 200))) } }
+                        }
+                    }
+                    .tags {
+                        @for label in labels(task).take(MOST_LABELS) { span.tag.label { (label) } }
+                        @if task.issue_type != "task" { span.tag.label { (parts::word(&task.issue_type)) } }
+                        span.tag.urgent[task.priority < 2] title="Priority" { "P" (task.priority) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn labels(task: &Task) -> impl Iterator<Item = String> {
+    task.labels.iter().filter(|it| *it != Task::PARKED_LABEL).map(|it| parts::word(it))
+}
+
+fn about(task: &Task) -> Markup {
+    let facts = [
+        ("Priority", format!("P{}", task.priority)),
+        ("Type", task.issue_type.clone()),
+        ("Assignee", task.assignee.clone()),
+        ("Labels", labels(task).collect::<Vec<_>>().join(", ")),
+        (
+            "Attempts",
+            Some(task.attempts()).filter(|it| *it > 0).map(|it| it.to_string()).unwrap_or_default(),
+        ),
+    ];
+    html! {
+        dl.facts.pad {
+            @for (name, value) in facts.iter().filter(|it| !it.1.is_empty()) {
+                dt { (name) } dd { (text::one_line(value, 500)) }
+            }
+            @for (name, at) in [("Created", task.created_at), ("Closed", task.closed_at)] {
+                @if let Some(at) = at { dt { (name) } dd { (parts::ago(at)) } }
+            }
+        }
+    }
+}
+
+fn comments(task: &Task) -> Markup {
+    let hidden = task.comments.len().saturating_sub(MOST_COMMENTS);
+    let list = html! {
+        @if hidden > 0 { p.rest { (text::count(hidden, "earlier comment")) } }
+        @for comment in &task.comments[hidden..] {
+            .comment.pad {
+                .meta {
+                    strong { (parts::word(&comment.author)) }
+                    @if let Some(at) = comment.created_at { (parts::ago(at)) }
+                }
+                (parts::prose(comment.prose()))
+            }
+        }
+    };
+    parts::panel("comments", "Comments", parts::tally(task.comments.len()), list)
+}

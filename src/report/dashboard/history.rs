@@ -1,0 +1,66 @@
+//! Lists of runs.
+
+use maud::{Markup, html};
+
+use super::frame::Tab;
+use super::links::encoded;
+use super::view::History;
+use super::{Links, Page, parts};
+use crate::model::text;
+use crate::store::RunRecord;
+
+impl Page {
+    pub fn of_history(history: &History, links: &Links) -> Self {
+        let older = history.runs.last().filter(|_| history.has_more);
+        let body = html! {
+            .page-head { h1 { "Runs" } }
+            .sheet #runs {
+                @if !history.runs.is_empty() { (rows(&history.runs, links)) }
+                @else if history.is_first { (none()) }
+                @else { (parts::empty("No older runs", "They may have been pruned.")) }
+            }
+            (parts::pager(
+                (!history.is_first).then(|| (links.runs(None), "Newest")),
+                "",
+                older.map(|it| (links.runs(Some(&it.id)), "Older")),
+            ))
+        };
+        Self::new(Tab::Runs, "Runs", body)
+    }
+}
+
+pub fn none() -> Markup {
+    parts::empty("No runs yet", "`cloche loop` takes the most urgent task that is ready.")
+}
+
+pub fn rows(runs: &[RunRecord], links: &Links) -> Markup {
+    html! { ul.rows { @for run in runs { (row(run, links)) } } }
+}
+
+fn row(run: &RunRecord, links: &Links) -> Markup {
+    let (tone, word) = parts::standing(run);
+    let outcome = run.outcome.as_ref();
+    let why = outcome.filter(|it| !it.status.is_success()).map(|it| &it.reason);
+    html! {
+        li.row id={ "run-" (encoded(run.id.as_str())) } {
+            (tone.icon(""))
+            .row-main {
+                a.name data-row href=(links.run(&run.id)) { (parts::title(&run.title)) }
+                .meta {
+                    span.state.(tone.class()) { (word) }
+                    span.id { (parts::word(run.task_id.as_ref().map_or(&run.workflow, |it| it.as_str()))) }
+                    @if let Some(commit) = outcome.and_then(|it| it.commit.as_ref()) {
+                        span.id { (commit.chars().take(7).collect::<String>()) }
+                    }
+                    @if let Some(why) = why.or(run.damage.as_ref()) {
+                        span.why { (parts::inline(&text::one_line(why, 200))) }
+                    }
+                }
+            }
+            .row-end {
+                span { @if let Some(at) = run.started_at { (parts::ago(at)) } }
+                .meta { span { (parts::run_time(run)) } span { (parts::cost(run.usage)) } }
+            }
+        }
+    }
+}

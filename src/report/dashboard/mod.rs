@@ -1,0 +1,22 @@
+//! The dashboard's pages. Each is whole without a script, which only keeps it fresh.
+//!
+//! The templates escape whatever they are given. An element that must keep its state while the page
+//! is refreshed, such as typed text or a scrolled log, has an id that is as lasting as its subject.
+
+mod ask;
+mod backlog;
+mod diff;
+mod frame;
+mod graph;
+mod history;
+mod links;
+mod log;
+mod overview;
+mod parts;
+mod run;
+mod steps;
+pub mod view;
+
+pub use self::frame::{Frame, Page, Site, problem, vacancy};
+pub use self::links::Links;
+pub use self::log::lines as log_lines;

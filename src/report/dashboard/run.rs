@@ -1,0 +1,180 @@
+//! One run: how it stands, what it has concluded, and the means to steer it.
+
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::frame::Tab;
+use super::parts::{self, Tone};
+use super::view::Run;
+use super::{Links, Page, ask, diff, graph, steps};
+use crate::model::{Outcome, Result, RunState, Tokens, Verdict, dollars};
+use crate::store::RunRecord;
+
+const STOP: &str = "Stop this run? Its work is kept, and its task waits for you.";
+
+impl Page {
+    pub fn of_run(view: &Run, links: &Links) -> Self {
+        let content = html! {
+            .columns.wide #columns {
+                .column {
+                    .sheet #steps { (steps::list(view, links)) }
+                    @if view.run.state == RunState::Running && !view.is_landing { (steering(&view.run, links)) }
+                    (conclusions(view))
+                }
+                .column {
+                    (parts::panel("workflow", "Workflow", html! { span.more.soft { (parts::word(&view.run.workflow)) } }, html! {
+                        @match &view.workflow {
+                            Ok(workflow) => (graph::of(workflow, view)),
+                            Err(error) => (parts::empty("It can't be drawn", &parts::sentence(&error.message))),
+                        }
+                    }))
+                    (parts::panel("cost", "Cost", html! {}, cost(&view.run)))
+                }
+            }
+        };
+        Self::new(Tab::Runs, &view.run.title, around(view, links, false, content))
+    }
+
+    pub fn of_diff(view: &Run, patch: &Result<Vec<u8>>, links: &Links) -> Self {
+        let content = match patch {
+            Ok(patch) => diff::of(patch, &links.of_run(&view.run.id, "patch")),
+            Err(error) => parts::fault(error),
+        };
+        Self::new(Tab::Runs, &view.run.title, around(view, links, true, content))
+    }
+}
+
+fn around(view: &Run, links: &Links, is_diff: bool, content: Markup) -> Markup {
+    let run = &view.run;
+    let (tone, word) = if view.is_landing { (Tone::Busy, "landing") } else { parts::standing(run) };
+    let current = |is: bool| is.then_some("page");
+    html! {
+        .page-head {
+            div {
+                .meta { a href=(links.runs(None)) { "Runs" } span.id { (parts::word(run.id.as_str())) } }
+                h1 { (parts::title(&run.title)) }
+                .meta {
+                    span #standing { (tone.badge(&parts::sentence(word))) }
+                    @if let Some(task) = &run.task_id { a.id href=(links.task(task)) { (parts::word(task.as_str())) } }
+                    @if let Some(at) = run.started_at { span { "started " (parts::ago(at)) } }
+                    span { (parts::run_time(run)) }
+                    span { (parts::cost(run.usage)) }
+                }
+            }
+            @if run.state == RunState::Running {
+                form #stop method="post" action=(links.of_run(&run.id, "stop")) {
+                    button.button.danger data-confirm=(STOP) { "Stop" }
+                }
+            }
+        }
+        @if let Some(it) = &view.ask { (ask::card(it, links, if is_diff { ask::Place::Diff } else { ask::Place::Page })) }
+        @else if let Some(damage) = &run.damage {
+            .callout.failed #outcome { (tone.icon("")) (parts::prose(&format!("Its record is damaged: {damage}"))) }
+        }
+        @else if let Some(it) = &run.outcome { (outcome(it, tone)) }
+        nav.tabs #views aria-label="Views of the run" {
+            a href=(links.run(&run.id)) aria-current=[current(!is_diff)] { "Steps" (parts::tally(view.steps.len())) }
+            a href=(links.of_run(&run.id, "diff")) aria-current=[current(is_diff)] { "Changes" }
+        }
+        (content)
+    }
+}
+
+fn outcome(outcome: &Outcome, tone: Tone) -> Markup {
+    html! {
+        .callout.(tone.class()) #outcome {
+            (tone.icon(""))
+            div {
+                (parts::prose(&parts::sentence(&outcome.reason)))
+                .meta {
+                    @if let Some(commit) = &outcome.commit {
+                        span { "commit " code { (commit.chars().take(12).collect::<String>()) } }
+                    }
+                    @if let Some(branch) = &outcome.branch { span { "branch " code { (parts::word(branch)) } } }
+                    @if let Some(url) = crate::report::link_of(outcome) {
+                        a href=(url) rel="noreferrer" { "Pull request" }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn steering(run: &RunRecord, links: &Links) -> Markup {
+    html! {
+        form.sheet.steer #steer method="post" action=(links.of_run(&run.id, "steer")) {
+            label for={ "guidance-" (run.id) } { "Steer the agent" }
+            textarea id={ "guidance-" (run.id) } name="text" rows="2" required
+                placeholder="What it should know, or do differently" {}
+            .actions {
+                button.button.primary data-sends { "Send" }
+                button.button name="now" value="true" { "Interrupt and send" }
+                span.soft { "Its next step gets it, unless you interrupt this one to start it again." }
+            }
+        }
+    }
+}
+
+/// What the steps have written to the session.
+fn conclusions(Run { session, run, .. }: &Run) -> Markup {
+    let has_passed = run.state == RunState::Succeeded;
+    let words = |key: &str| match &session[key] {
+        Value::Null => None,
+        Value::String(words) => Some(words.clone()).filter(|it| !it.trim().is_empty()),
+        other => Some(format!("```\n{other:#}\n```")),
+    };
+    let verdict = session["verdict"].as_str().and_then(Verdict::parse);
+    let checks: Vec<_> =
+        session["checks"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let checks = (!checks.is_empty()).then(|| format!("```\n{}\n```", checks.join("\n")));
+    // A failure that the run has got over is in its step's log.
+    let failure = words("last_failure").filter(|_| !has_passed && verdict != Some(Verdict::Pass));
+    let notes = words("notes");
+    let texts = [
+        ("summary", "Summary", words("summary")),
+        ("plan", "Plan", words("plan")),
+        ("checks", "Checks", checks),
+    ];
+    html! {
+        @if let Some(verdict) = verdict {
+            @let tone = match verdict {
+                Verdict::Pass => Tone::Good,
+                Verdict::Fail => Tone::Bad,
+                Verdict::Partial => Tone::Held,
+            };
+            (parts::panel("verdict", "Verdict", html! {}, html! {
+                .pad.verdict {
+                    (tone.badge(verdict.as_str()))
+                    @if let Some(notes) = &notes { (parts::prose(notes)) }
+                    @else if let Some(failure) = &failure { (parts::setback(failure)) }
+                }
+            }))
+        } @else if let Some(failure) = &failure {
+            (parts::panel("failure", "Last failure", html! {}, html! { .pad { (parts::setback(failure)) } }))
+        }
+        @for (id, heading, words) in texts {
+            @if let Some(words) = words {
+                (parts::panel(id, heading, html! {}, html! { .pad { (parts::prose(&words)) } }))
+            }
+        }
+    }
+}
+
+fn cost(run: &RunRecord) -> Markup {
+    let Some(usage) = run.usage.if_any() else {
+        return html! { p.pad.soft { "No tokens have been metered." } };
+    };
+    let Tokens { input, output, cache_read, cache_write } = usage.tokens;
+    let kinds = [
+        ("Input", input),
+        ("Output", output),
+        ("Cache read", cache_read),
+        ("Cache write", cache_write),
+    ];
+    html! {
+        dl.facts.sums.pad {
+            @for (name, tokens) in kinds { dt { (name) " tokens" } dd { (parts::number(tokens as usize)) } }
+            dt { "Price" } dd { strong { (usage.cost_usd.map_or("unknown".to_owned(), dollars)) } }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A run's steps, landings and notes, in the order of time. The script fills in the logs.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use super::Links;
+use super::links::encoded;
+use super::parts::{self, Tone};
+use super::view::{File, Run};
+use crate::model::{Event, Level, Record, RunState, text};
+use crate::store::StepRecord;
+
+/// A workflow may loop for thousands of steps.
+const MOST_ENTRIES: usize = 300;
+
+enum Entry<'a> {
+    Step(&'a StepRecord),
+    /// After the step with this number.
+    Landing(u32),
+    Note(Tone, String),
+    Guidance {
+        message: &'a str,
+        now: bool,
+    },
+}
+
+pub fn list(view: &Run, links: &Links) -> Markup {
+    let entries = entries(view);
+    let hidden = entries.len().saturating_sub(MOST_ENTRIES);
+    let is_live = view.run.state == RunState::Running;
+    let last = entries.iter().rposition(|it| matches!(it.1, Entry::Step(_) | Entry::Landing(_)));
+    // Of a run that went wrong, the log worth reading is that of its last failure.
+    let has_passed = view.run.outcome.as_ref().is_some_and(|it| it.status.is_success());
+    let culprit =
+        view.steps.iter().rfind(|it| [Tone::Bad, Tone::Held].contains(&parts::step_tone(it)));
+    let culprit =
+        culprit.filter(|it| !is_live && !has_passed && it.result.as_deref() != Some("waiting"));
+    html! {
+        @if hidden > 0 { p.rest { (parts::inline(&format!("{hidden} earlier entries are in `cloche logs`"))) } }
+        @for (place, (at, entry)) in entries.iter().enumerate().skip(hidden) {
+            @let is_last = Some(place) == last;
+            @match entry {
+                Entry::Step(it) => {
+                    @let is_open = it.result.is_none() || (is_live && is_last) || culprit == Some(it);
+                    (step(it, is_open, view, links))
+                },
+                Entry::Landing(after) => (landing(*after, *at, is_last, view, links)),
+                Entry::Guidance { message, now } => .guidance {
+                    strong { @if *now { "Interrupted with guidance" } @else { "Guidance" } }
+                    (parts::prose(message))
+                },
+                Entry::Note(tone, words) => p.note.(tone.class()) { (parts::inline(words)) },
+            }
+        }
+        @for words in &view.unread {
+            .guidance {
+                strong { @if is_live { "Guidance, for its next step" } @else { "Guidance that it has not had" } }
+                (parts::prose(words))
+            }
+        }
+        @if last.is_none() && is_live {
+            (parts::empty("Getting ready", "Its workspace and its sandbox are being prepared."))
+        } @else if last.is_none() {
+            (parts::empty("No step ran", "The run ended before its first one."))
+        }
+    }
+}
+
+fn entries(view: &Run) -> Vec<(Timestamp, Entry<'_>)> {
+    let steps = view.steps.iter().map(|it| (it.started_at.unwrap_or_default(), Entry::Step(it)));
+    let mut entries: Vec<_> = steps.collect();
+    let (mut number, mut landed_after) = (0, None);
+    for Record { event, timestamp, .. } in &view.milestones {
+        let note =
+            |tone, words: &str| Entry::Note(tone, parts::sentence(&text::one_line(words, 2000)));
+        let entry = match event {
+            Event::StepStarted { step_number, .. } => {
+                number = *step_number;
+                continue;
+            }
+            // A change that was held queues again with no step between, and has one set of logs.
+            Event::LandingQueued { .. } if landed_after.replace(number) != Some(number) => {
+                Entry::Landing(number)
+            }
+            Event::Guidance { message, now } => Entry::Guidance { message, now: *now },
+            Event::TaskStarted { reason, .. } => note(Tone::Quiet, &format!("picked: {reason}")),
+            Event::Log { level: Level::Warning, message } => note(Tone::Held, message),
+            Event::Log { message, .. } => note(Tone::Quiet, message),
+            Event::Error { message, .. } => note(Tone::Bad, message),
+            _ => continue,
+        };
+        entries.push((*timestamp, entry));
+    }
+    // A step's time is stored to the millisecond, and a note in the same one may be its cause.
+    entries.sort_by_key(|(at, entry)| (at.as_millisecond(), matches!(entry, Entry::Step(_))));
+    entries
+}
+
+fn step(step: &StepRecord, is_open: bool, view: &Run, links: &Links) -> Markup {
+    let (tone, is_live) = (parts::step_tone(step), step.result.is_none());
+    html! {
+        details.step id={ "step-" (step.number) } open[is_open] {
+            summary data-row {
+                (tone.icon(""))
+                span.name { (parts::word(&step.step_name)) }
+                span.state.(tone.class()) { (parts::word(step.result.as_deref().unwrap_or("running"))) }
+                @if step.iteration > 1 { span.soft.round { "iteration " (step.iteration) } }
+                span.meta {
+                    span { (parts::cost(step.usage)) }
+                    span { (parts::took(step.started_at, step.completed_at, is_live)) }
+                }
+            }
+            (files(&format!("{:02}-", step.number), is_live, "It printed nothing.", view, links))
+        }
+    }
+}
+
+fn landing(after: u32, at: Timestamp, is_last: bool, view: &Run, links: &Links) -> Markup {
+    let is_live = is_last && view.is_landing;
+    let (tone, word) = if is_last { parts::standing(&view.run) } else { (Tone::Bad, "sent back") };
+    let quiet = "The gate has not had to run again.";
+    html! {
+        details.step id={ "landing-" (after) } open[is_live] {
+            summary data-row {
+                (tone.icon(""))
+                span.name { "landing" }
+                span.state.(tone.class()) { (word) }
+                span.meta { span { @if is_live { (parts::took(Some(at), None, true)) } } }
+            }
+            (files(&format!("{after:02}."), is_live, quiet, view, links))
+        }
+    }
+}
+
+/// The logs whose names start with `prefix`, and links to them and the other such files.
+fn files(prefix: &str, is_live: bool, if_none: &str, view: &Run, links: &Links) -> Markup {
+    let files: Vec<_> =
+        view.files.iter().filter(|it| it.name.starts_with(prefix) && it.size > 0).collect();
+    let logs: Vec<_> = files.iter().filter(|it| it.name.ends_with(".log")).collect();
+    html! {
+        .step-body {
+            @for File { name, size } in &logs {
+                .log id={ "log-" (view.run.id) "-" (encoded(name)) } data-src=(links.log(&view.run.id, name))
+                    data-size=(size) data-live[is_live] tabindex="0" role="region" aria-label={ "Log " (name) } {}
+            }
+            @if logs.is_empty() { p.silence { @if is_live { "No output yet." } @else { (if_none) } } }
+            @if !files.is_empty() {
+                .files { @for File { name, .. } in files { a href=(links.file(&view.run.id, name)) { (name) } } }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What each page shows.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::model::{Error, Record, Result, RunId, Task, TaskId, Usage};
+use crate::store::{RunRecord, StepRecord};
+use crate::workflow::Workflow;
+
+/// Where a task stands, in the order that the backlog lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Group {
+    Parked,
+    Running,
+    Ready,
+    Blocked,
+    /// Epics, deferred tasks, other people's, and those with an open pull request.
+    Other,
+    Closed,
+}
+
+impl Group {
+    pub const ALL: [Self; 6] =
+        [Self::Parked, Self::Running, Self::Ready, Self::Blocked, Self::Other, Self::Closed];
+
+    pub fn key(self) -> &'static str {
+        ["parked", "running", "ready", "blocked", "other", "closed"][self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        ["Needs you", "Running", "Ready", "Blocked", "Other", "Closed"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts([usize; Group::ALL.len()]);
+
+impl Counts {
+    pub fn add(&mut self, group: Group) {
+        self.0[group as usize] += 1;
+    }
+
+    pub fn of(&self, group: Group) -> usize {
+        self.0[group as usize]
+    }
+
+    pub fn all(&self) -> usize {
+        self.0.iter().sum()
+    }
+
+    pub fn open(&self) -> usize {
+        self.all() - self.of(Group::Closed)
+    }
+}
+
+pub struct TaskLine {
+    pub task: Task,
+    pub group: Group,
+    /// Why it is in that group, if there is more to say.
+    pub why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// A finished change is held.
+    Landing,
+    /// A step of the workflow waits, and can take a rejection too.
+    Approval,
+    Answer,
+    /// It is parked, and goes on only if it is edited or retried.
+    Release,
+    /// Its last run did not land, and a later loop would try again.
+    Retry,
+}
+
+/// What a task wants of a person.
+pub struct Ask {
+    pub task: TaskId,
+    pub title: String,
+    pub need: Need,
+    pub words: String,
+    pub run: Option<RunId>,
+    pub since: Option<Timestamp>,
+    /// Changes with what is asked, so that a reply to an older request can be refused.
+    pub stamp: String,
+}
+
+/// A run that is under way.
+pub struct Worker {
+    pub run: RunRecord,
+    pub steps: Vec<StepRecord>,
+    /// The last line that it printed.
+    pub activity: String,
+    /// When it joined the landing queue, if it is there now.
+    pub queued_at: Option<Timestamp>,
+}
+
+/// A run that has been accepted, and waits its turn.
+pub struct Waiting {
+    pub run: RunId,
+    pub title: String,
+}
+
+pub struct Tasks {
+    pub counts: Counts,
+    pub asks: Vec<Ask>,
+    pub next: Vec<TaskLine>,
+}
+
+pub struct Overview {
+    /// A tracker that is down must not hide the runs.
+    pub tasks: Result<Tasks>,
+    pub workers: Vec<Worker>,
+    pub landing: Vec<Worker>,
+    pub waiting: Vec<Waiting>,
+    pub recent: Vec<RunRecord>,
+    /// Of the loop that is running, or else of the last one.
+    pub usage: Usage,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    /// `None` is every task that is not closed.
+    pub show: Option<Group>,
+    pub q: String,
+    /// From 1.
+    pub page: usize,
+}
+
+pub struct Backlog {
+    pub search: Search,
+    /// Of the tasks that have the words searched for.
+    pub counts: Counts,
+    pub lines: Vec<TaskLine>,
+    pub pages: usize,
+}
+
+pub struct TaskDetails {
+    pub line: TaskLine,
+    pub ask: Option<Ask>,
+    /// Under each heading, the first few tasks and how many there are.
+    pub related: Vec<(&'static str, Vec<TaskLine>, usize)>,
+    pub runs: Vec<RunRecord>,
+}
+
+pub struct History {
+    pub runs: Vec<RunRecord>,
+    pub is_first: bool,
+    pub has_more: bool,
+}
+
+pub struct File {
+    pub name: String,
+    pub size: u64,
+}
+
+pub struct Run {
+    pub run: RunRecord,
+    pub steps: Vec<StepRecord>,
+    pub session: serde_json::Value,
+    /// Its events, without passing progress.
+    pub milestones: Vec<Record>,
+    /// Guidance that it has yet to take.
+    pub unread: Vec<String>,
+    pub files: Vec<File>,
+    pub workflow: Result<Arc<Workflow>, Error>,
+    pub is_landing: bool,
+    pub ask: Option<Ask>,
+}

@@ -1,0 +1,114 @@
+//! A run's files, and its logs a piece at a time, so that their size does not matter.
+
+use std::fs;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::Board;
+use crate::git::files::At;
+use crate::model::{Error, Result, text};
+use crate::report::dashboard::view::File;
+use crate::service::runs;
+use crate::store::StepRecord;
+
+const PIECE: u64 = 64 << 10;
+const LAST_LINE: u64 = 2 << 10;
+
+/// The bytes of a log that are wanted. Of too many, the last are given.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Span {
+    pub from: u64,
+    pub to: Option<u64>,
+    /// The log is being written, so a line that has no end yet is to wait for it.
+    pub live: bool,
+}
+
+pub struct Piece {
+    pub from: u64,
+    pub to: u64,
+    pub text: String,
+}
+
+impl Board {
+    /// Only a name that the run's folder lists can be had.
+    pub fn file(&self, run: &str, name: &str) -> Result<PathBuf> {
+        let (store, run) = runs::find(&self.project, run)?;
+        let folder = store.folder_of(&run.id);
+        match list(&folder).iter().any(|it| it.name == name) {
+            true => Ok(folder.join(name)),
+            false => Err(Error::usage(format!(
+                "run {} has no file `{}`",
+                run.id,
+                text::one_line(name, 80)
+            ))),
+        }
+    }
+
+    pub fn log(&self, run: &str, name: &str, span: &Span) -> Result<Piece> {
+        let path = self.file(run, name)?;
+        read(&path, span, PIECE).at("read", &path)
+    }
+}
+
+/// By name. A folder that is gone has none.
+pub(super) fn list(folder: &Path) -> Vec<File> {
+    let file = |entry: fs::DirEntry| {
+        let size = entry.metadata().ok().filter(fs::Metadata::is_file)?.len();
+        Some(File { name: entry.file_name().into_string().ok()?, size })
+    };
+    let mut files: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().filter_map(file).collect();
+    files.sort_by(|a, b| a.name.cmp(&b.name));
+    files
+}
+
+/// Empty if the step has printed nothing.
+pub(super) fn last_line(folder: &Path, step: &StepRecord) -> String {
+    let path = folder.join(StepRecord::file_stem(step.number, &step.step_name) + ".log");
+    let end = read(&path, &Span::default(), LAST_LINE).map(|it| it.text).unwrap_or_default();
+    let mut lines = end.rsplit(['\n', '\r']).map(|it| text::one_line(it, 200));
+    lines.find(|it| !it.is_empty()).unwrap_or_default()
+}
+
+fn read(path: &Path, span: &Span, most: u64) -> io::Result<Piece> {
+    let mut file = fs::File::open(path)?;
+    let to = file.metadata()?.len().min(span.to.unwrap_or(u64::MAX));
+    let start = span.from.min(to).max(to.saturating_sub(most));
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(start))?;
+    file.take(to - start).read_to_end(&mut bytes)?;
+    let is_cut = start > span.from;
+    // A line that fills a piece has to be split.
+    let first =
+        memchr::memchr(b'\n', &bytes).map(|at| at + 1).filter(|it| is_cut && *it < bytes.len());
+    let last =
+        memchr::memrchr(b'\n', &bytes).map_or(if is_cut { bytes.len() } else { 0 }, |at| at + 1);
+    let (first, last) = (first.unwrap_or(0), if span.live { last } else { bytes.len() });
+    let text = String::from_utf8_lossy(&bytes[first..last]).into_owned();
+    Ok(Piece { from: start + first as u64, to: start + last as u64, text })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_piece_is_whole_lines_where_it_can_be() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&log, "one\ntwo\nthree\nfo").unwrap();
+        let piece = |from, to, live, most| {
+            let Piece { from, to, text } =
+                read(log.path(), &Span { from, to, live }, most).unwrap();
+            format!("{from}..{to} {text}")
+        };
+        assert_eq!(piece(0, None, true, 99), "0..14 one\ntwo\nthree\n");
+        assert_eq!(piece(14, None, true, 99), "14..14 ");
+        assert_eq!(piece(14, None, false, 99), "14..16 fo");
+        assert_eq!(piece(0, None, false, 10), "8..16 three\nfo");
+        assert_eq!(piece(0, Some(14), false, 3), "11..14 ee\n");
+        assert_eq!(piece(99, Some(4), false, 3), "4..4 ");
+    }
+}

@@ -1,0 +1,101 @@
+//! Gathering what the dashboard shows of a project. Nothing here changes anything.
+
+mod asks;
+mod files;
+mod overview;
+mod run;
+mod standings;
+mod tasks;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sha2::{Digest, Sha256};
+
+pub use self::files::{Piece, Span};
+use self::standings::{Memory, Standings};
+use super::{Project, report, runs};
+use crate::model::{Result, RunState, text};
+use crate::report::Report;
+use crate::report::dashboard::view::Group;
+use crate::report::dashboard::{Frame, Links, Site};
+use crate::store::{RunRecord, Store};
+
+/// What is remembered of each project between requests, which come every second from each page.
+#[derive(Default)]
+pub struct Boards(Mutex<HashMap<PathBuf, Arc<Mutex<Memory>>>>);
+
+/// One project, for one request.
+pub struct Board {
+    pub project: Arc<Project>,
+    store: Option<Store>,
+    memory: Arc<Mutex<Memory>>,
+}
+
+impl Boards {
+    pub fn open(&self, project: Arc<Project>) -> Result<Board> {
+        let memory = lock(&self.0).entry(project.root().to_owned()).or_default().clone();
+        Ok(Board { store: project.store()?, project, memory })
+    }
+}
+
+/// A project's name in addresses. The hash keeps two folders of one name apart.
+pub fn key_of(root: &Path) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
+    let name: String = name_of(root).chars().map(plain).collect();
+    format!("{name}-{}", text::hex(&Sha256::digest(root.as_os_str().as_encoded_bytes())[..4]))
+}
+
+fn name_of(root: &Path) -> String {
+    text::one_line(&root.file_name().unwrap_or(root.as_os_str()).to_string_lossy(), 60)
+}
+
+/// The frame of a project that could not be opened.
+pub fn bare_frame(root: &Path, roots: &[PathBuf]) -> Frame {
+    let site = |root: &Path| Site {
+        name: name_of(root),
+        path: root.display().to_string(),
+        links: Links::new(&key_of(root)),
+    };
+    let sites = roots.iter().map(|it| site(it)).collect();
+    Frame { site: site(root), sites, has_loop: false, parked: 0 }
+}
+
+impl Board {
+    pub fn fill(&self, frame: &mut Frame) {
+        frame.has_loop = runs::has_loop(&self.project);
+        // The pages that show the backlog say what is wrong with it.
+        frame.parked = self.standings().map_or(0, |it| it.counts.of(Group::Parked));
+    }
+
+    /// Has the next request ask the tracker again, as after an edit.
+    pub fn forget(&self) {
+        lock(&self.memory).forget();
+    }
+
+    /// `None` if no loop has run.
+    pub fn report(&self) -> Result<Option<Report>> {
+        let Some(store) = &self.store else { return Ok(None) };
+        if store.find_loop::<serde::de::IgnoredAny>(None)?.is_none() {
+            return Ok(None);
+        }
+        report::gather_over(&self.project, None, || Ok(self.standings()?.backlog.clone())).map(Some)
+    }
+
+    /// Oldest first.
+    fn live_runs(&self) -> Result<Vec<RunRecord>> {
+        let Some(store) = &self.store else { return Ok(Vec::new()) };
+        let running = runs::as_they_stand(&self.project, store, store.running()?)?;
+        Ok(running.into_iter().rev().filter(|it| it.state == RunState::Running).collect())
+    }
+
+    fn standings(&self) -> Result<Arc<Standings>> {
+        let facts = self.facts()?;
+        lock(&self.memory).standings(&self.project, facts)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,66 @@
+//! What is under way, and what has been.
+
+use jiff::Timestamp;
+
+use super::{Board, files};
+use crate::model::{Event, Record, Result, RunId, RunState};
+use crate::report::dashboard::view::{Group, History, Overview, Tasks, Waiting, Worker};
+use crate::service::runs;
+use crate::store::{RunRecord, Store};
+
+const MOST_ASKS: usize = 10;
+const MOST_NEXT: usize = 4;
+const MOST_RECENT: usize = 6;
+const PAGE: usize = 50;
+
+impl Board {
+    pub fn overview(&self, waiting: Vec<Waiting>) -> Result<Overview> {
+        let (mut live, mut usage) = (Vec::new(), Default::default());
+        if let Some(store) = &self.store {
+            live =
+                self.live_runs()?.into_iter().map(|it| worker(store, it)).collect::<Result<_>>()?;
+            usage = store.last_loop_usage()?;
+        }
+        let mut recent = runs::page(&self.project, None, MOST_RECENT + live.len())?;
+        recent.retain(|it| it.state != RunState::Running);
+        recent.truncate(MOST_RECENT);
+        let (mut landing, workers): (Vec<_>, _) =
+            live.into_iter().partition(|it: &Worker| it.queued_at.is_some());
+        landing.sort_by_key(|it| it.queued_at);
+        Ok(Overview { tasks: self.tasks(), workers, landing, waiting, recent, usage })
+    }
+
+    pub fn history(&self, before: Option<&RunId>) -> Result<History> {
+        let mut runs = runs::page(&self.project, before, PAGE + 1)?;
+        let has_more = runs.len() > PAGE;
+        runs.truncate(PAGE);
+        Ok(History { runs, is_first: before.is_none(), has_more })
+    }
+
+    fn tasks(&self) -> Result<Tasks> {
+        let standings = self.standings()?;
+        let first = |group, most| standings.of_group(Some(group), 0).take(most);
+        let asks =
+            first(Group::Parked, MOST_ASKS).filter_map(|it| self.ask(&standings, it).transpose());
+        Ok(Tasks {
+            counts: standings.counts,
+            asks: asks.collect::<Result<_>>()?,
+            next: self.lines(&standings, first(Group::Ready, MOST_NEXT))?,
+        })
+    }
+}
+
+fn worker(store: &Store, run: RunRecord) -> Result<Worker> {
+    let (steps, queued_at) = (store.steps(&run.id)?, queued_at(&store.milestones(&run.id)?));
+    let activity = steps.last().map(|it| files::last_line(&store.folder_of(&run.id), it));
+    Ok(Worker { run, steps, activity: activity.unwrap_or_default(), queued_at })
+}
+
+/// When a live run joined the landing queue, unless it has been sent back or resumed since.
+pub(super) fn queued_at(milestones: &[Record]) -> Option<Timestamp> {
+    milestones.iter().rev().find_map(|it| match it.event {
+        Event::LandingQueued { .. } => Some(Some(it.timestamp)),
+        Event::StepStarted { .. } | Event::TaskStarted { .. } => Some(None),
+        _ => None,
+    })?
+}

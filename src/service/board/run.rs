@@ -1,0 +1,50 @@
+//! One run.
+
+use super::{Board, files, overview};
+use crate::model::{Result, RunState};
+use crate::report::dashboard::view::{Ask, Run};
+use crate::service::runs::{self, Details};
+use crate::store::RunRecord;
+use crate::workflow::Library;
+
+/// A page can't show more than this, and asks for it again and again.
+const SHOWN_PATCH: usize = 512 << 10;
+
+impl Board {
+    pub fn run(&self, name: &str) -> Result<Run> {
+        let Details { run, steps, session } = runs::status(&self.project, name)?;
+        let (mut milestones, mut files, mut unread) = (Vec::new(), Vec::new(), Vec::new());
+        if let Some(store) = &self.store {
+            unread.extend(
+                store.guidance(&run.id)?.into_iter().filter(|it| !it.is_taken).map(|it| it.text),
+            );
+            (milestones, files) =
+                (store.milestones(&run.id)?, files::list(&store.folder_of(&run.id)));
+        }
+        Ok(Run {
+            is_landing: run.state == RunState::Running
+                && overview::queued_at(&milestones).is_some(),
+            workflow: Library::load(self.project.root()).and_then(|it| it.get(&run.workflow)),
+            session: crate::gateway::secrets(self.project.config()).redact_json(session),
+            // A run can be read while its tracker is down, which the overview tells.
+            ask: self.ask_of(&run).ok().flatten(),
+            run,
+            steps,
+            milestones,
+            unread,
+            files,
+        })
+    }
+
+    /// As much of a run's change as a page can show.
+    pub fn shown_patch(&self, name: &str) -> Result<Vec<u8>> {
+        runs::diff_within(&self.project, name, SHOWN_PATCH).map(|(_, patch)| patch)
+    }
+
+    fn ask_of(&self, run: &RunRecord) -> Result<Option<Ask>> {
+        let standings = self.standings()?;
+        let task = run.task_id.as_ref().and_then(|it| standings.backlog.get(it));
+        let ask = task.map(|it| self.ask(&standings, it)).transpose()?.flatten();
+        Ok(ask.filter(|it| it.run.as_ref() == Some(&run.id)))
+    }
+}

@@ -1,0 +1,191 @@
+//! Where every task stands. It is worked out again only when the backlog or the runs have changed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::Board;
+use crate::burndown::pick;
+use crate::model::{Result, RunId, Task, TaskId, text};
+use crate::report::dashboard::view::{Counts, Group, TaskLine};
+use crate::service::Project;
+use crate::store::Pause;
+use crate::tracker::{Backlog, Change, Edit, Hindrance, Scope, Tracker};
+
+/// An outside tracker has a rate limit, and a deferred task becomes ready with no edit.
+const SHELF_LIFE: Duration = Duration::from_secs(30);
+/// However fast runs start and end.
+const LEAST_PAUSE: Duration = Duration::from_secs(5);
+
+/// What the store knows of tasks, and the tracker may not.
+#[derive(Clone, Default, PartialEq)]
+pub struct Facts {
+    live: HashMap<TaskId, RunId>,
+    paused: HashMap<TaskId, Pause>,
+    /// The note on a failure reaches its task only when the loop ends.
+    pub failed: HashMap<TaskId, Note>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Note {
+    pub parks: bool,
+    pub text: String,
+}
+
+pub struct Standings {
+    pub backlog: Arc<Backlog>,
+    pub counts: Counts,
+    /// By group. Ready tasks are in the order of picking, and closed ones newest first.
+    order: Vec<(Group, TaskId)>,
+    pub facts: Facts,
+    actors: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// With the settings that it was opened under.
+    tracker: Option<(String, Arc<dyn Tracker>)>,
+    /// When the tracker was last asked, with what runs under way, and how that went.
+    asked: Option<(Instant, Facts, Result<()>)>,
+    standings: Option<Arc<Standings>>,
+}
+
+impl Board {
+    pub(super) fn facts(&self) -> Result<Facts> {
+        let live = self.live_runs()?.into_iter().filter_map(|it| Some((it.task_id?, it.id)));
+        let mut facts = Facts { live: live.collect(), ..Facts::default() };
+        let Some(store) = &self.store else { return Ok(facts) };
+        for pause in [Pause::Held, Pause::Asked, Pause::Approved] {
+            let tasks = store.paused(pause)?.into_iter().filter_map(|it| it.task_id);
+            facts.paused.extend(tasks.map(|task| (task, pause)));
+        }
+        for (_, Edit { task, change, .. }) in store.outbox()? {
+            if let Change::Attempt { counts: true, park, text, .. } = change {
+                facts.failed.insert(task, Note { parks: park, text });
+            }
+        }
+        Ok(facts)
+    }
+}
+
+impl Memory {
+    pub fn standings(&mut self, project: &Project, facts: Facts) -> Result<Arc<Standings>> {
+        let tracker = self.tracker(project)?;
+        let asked = self.asked.take().filter(|(at, then, _)| {
+            at.elapsed() < if *then == facts { SHELF_LIFE } else { LEAST_PAUSE }
+        });
+        let asked = asked.unwrap_or_else(|| {
+            self.standings = None;
+            let answer = tracker.refresh(Scope::Unfinished);
+            (Instant::now(), facts.clone(), answer)
+        });
+        self.asked.insert(asked).2.clone()?;
+        let backlog = tracker.backlog()?;
+        let known = self
+            .standings
+            .take()
+            .filter(|it| Arc::ptr_eq(&it.backlog, &backlog) && it.facts == facts);
+        let standings = known.unwrap_or_else(|| Standings::of(backlog, facts, project).into());
+        Ok(self.standings.insert(standings).clone())
+    }
+
+    pub fn forget(&mut self) {
+        self.asked = None;
+    }
+
+    fn tracker(&mut self, project: &Project) -> Result<Arc<dyn Tracker>> {
+        let settings = format!("{:?}", project.config().tracker);
+        if let Some((_, tracker)) = self.tracker.as_ref().filter(|it| it.0 == settings) {
+            return Ok(tracker.clone());
+        }
+        let tracker = project.tracker()?;
+        *self = Self { tracker: Some((settings, tracker.clone())), ..Self::default() };
+        Ok(tracker)
+    }
+}
+
+impl Standings {
+    fn of(backlog: Arc<Backlog>, facts: Facts, project: &Project) -> Self {
+        let (counts, order, actors) = (Counts::default(), Vec::new(), project.actors());
+        let mut standings = Self { backlog: backlog.clone(), counts, order, facts, actors };
+        let now = Timestamp::now();
+        let mut tasks: Vec<_> = backlog.tasks().map(|it| (standings.group(it, now), it)).collect();
+        tasks.sort_by_cached_key(|&(group, task)| {
+            let closed_at = std::cmp::Reverse(task.closed_at.filter(|_| group == Group::Closed));
+            let rank = (group == Group::Ready).then(|| pick::rank(&backlog, task));
+            // A loop tries each task once.
+            (group, closed_at, standings.facts.failed.contains_key(&task.id), task.priority, rank)
+        });
+        tasks.iter().for_each(|(group, _)| standings.counts.add(*group));
+        standings.order = tasks.into_iter().map(|(group, it)| (group, it.id.clone())).collect();
+        standings
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Group, &Task)> {
+        self.order.iter().filter_map(|(group, id)| Some((*group, self.backlog.get(id)?)))
+    }
+
+    /// The tasks of one group, or else all that are not closed, from the one at `start`.
+    pub fn of_group(&self, group: Option<Group>, start: usize) -> impl Iterator<Item = &Task> {
+        let first = self.order.partition_point(|it| Some(it.0) < group);
+        let count = group.map_or(self.counts.open(), |it| self.counts.of(it));
+        let ids = self.order[first..first + count].iter().skip(start);
+        ids.filter_map(|(_, id)| self.backlog.get(id))
+    }
+
+    pub fn group(&self, task: &Task, now: Timestamp) -> Group {
+        match self.facts.paused.get(&task.id) {
+            _ if task.is_closed() => Group::Closed,
+            _ if self.facts.live.contains_key(&task.id) => Group::Running,
+            Some(Pause::Approved) => Group::Ready,
+            Some(Pause::Held) => Group::Parked,
+            // Its note may not have reached the backlog yet.
+            Some(Pause::Asked) if !task.was_parked() => Group::Parked,
+            _ if self.facts.failed.get(&task.id).is_some_and(|it| it.parks) => Group::Parked,
+            _ if task.is_parked() && !task.is_delivered() => Group::Parked,
+            _ if pick::why_not(&self.backlog, task, &self.actors, now).is_none() => Group::Ready,
+            _ => match self.backlog.hindrance(task, now) {
+                Some(Hindrance::Blocked { .. }) => Group::Blocked,
+                _ if task.status == "blocked" => Group::Blocked,
+                _ => Group::Other,
+            },
+        }
+    }
+}
+
+impl Board {
+    pub(super) fn line(&self, standings: &Standings, task: &Task) -> Result<TaskLine> {
+        let (Standings { backlog, facts, actors, .. }, now) = (standings, Timestamp::now());
+        let group = standings.group(task, now);
+        let why = match group {
+            Group::Closed => task.close_reason.clone(),
+            Group::Running => String::new(),
+            Group::Parked => self.ask(standings, task)?.map(|it| it.words).unwrap_or_default(),
+            Group::Ready if facts.paused.get(&task.id) == Some(&Pause::Approved) => {
+                "it has your reply, and goes on when it is next picked".to_owned()
+            }
+            Group::Ready if facts.failed.contains_key(&task.id) => {
+                "its run failed, and the next loop tries again".to_owned()
+            }
+            Group::Ready if task.attempts() > 0 => {
+                format!("after {}", text::count(task.attempts() as usize, "failed run"))
+            }
+            Group::Ready => String::new(),
+            Group::Blocked | Group::Other => {
+                let why = pick::why_not(backlog, task, actors, now);
+                why.map(|it| it.to_string()).unwrap_or_default()
+            }
+        };
+        Ok(TaskLine { task: task.clone(), group, why })
+    }
+
+    pub(super) fn lines<'a>(
+        &self,
+        standings: &Standings,
+        tasks: impl Iterator<Item = &'a Task>,
+    ) -> Result<Vec<TaskLine>> {
+        tasks.map(|it| self.line(standings, it)).collect()
+    }
+}
