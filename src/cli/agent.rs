@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::burn::with_signals;
-use super::{Exit, exit, out};
+use super::{Exit, Program, exit, out};
 use crate::git::files::At;
 use crate::model::{Event, Events, Record, RunState, Status};
 use crate::service::burn;
@@ -17,7 +17,7 @@ use crate::service::burn;
 /// Runs a workflow in the current folder, with no sandbox, and prints one JSON object a line
 #[derive(Parser)]
 #[command(name = "cloche-agent", version)]
-struct Args {
+pub(super) struct Args {
     /// A `.cloche` file
     file: PathBuf,
     /// Which of its workflows to run [default: the first]
@@ -29,7 +29,7 @@ struct Args {
 }
 
 pub fn main() -> ExitCode {
-    let Args { file, workflow, prompt } = Args::parse();
+    let Args { file, workflow, prompt } = Program::ClocheAgent.parse();
     let echo = Arc::new(|step: &str, output: &[u8]| {
         for message in String::from_utf8_lossy(output).lines().filter(|it| !it.is_empty()) {
             print(json!({ "type": "log", "step_name": step, "message": message }));

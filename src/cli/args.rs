@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::Program;
+use super::verbose::Verbosity;
 use crate::config::Flag;
 
 const EXIT_CODES: &str = "\
@@ -28,6 +30,9 @@ pub struct Cli {
     #[arg(short = 'C', value_name = "FOLDER", global = true)]
     pub folder: Option<PathBuf>,
 
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+
     #[command(subcommand)]
     pub command: Command,
 }
@@ -41,21 +46,15 @@ pub enum Command {
     /// Check the repository, tracker, sandbox, agent, key and gate, and spend no tokens
     Doctor(Settings),
     /// Take ready tasks by priority, and land each one that passes
-    #[command(after_help = "Examples:\n  cloche loop --dry-run\n  cloche loop --continue -j 4")]
     Loop(Loop),
     /// Have an agent turn a goal into an epic of small tasks, and file it if you agree
-    #[command(after_help = "Example:\n  cloche plan 'Let users export their data as CSV'")]
     Plan(super::plan::Plan),
     /// Show what a loop did, as Markdown, JSON, JUnit XML or one HTML page
-    #[command(
-        after_help = "Examples:\n  cloche report\n  cloche report -o night.html -o junit.xml"
-    )]
     Report(super::report::Report),
     /// Run, read and edit tasks
     #[command(subcommand)]
     Task(Task),
     /// Run a workflow on HEAD with no backlog, and leave its change on a branch
-    #[command(after_help = "Example:\n  cloche run pdca -p 'Trim user names'")]
     Run(Run),
     /// List runs, newest first
     List,
@@ -83,10 +82,10 @@ pub enum Command {
         run: String,
     },
     /// Give a live run guidance, which its agents get from their next turn on
-    #[command(after_help = "Example:\n  cloche steer app-12 'Keep the old flag working' --now")]
     Steer {
         /// A run's id, the start of one, or a task's id
         run: String,
+        /// The guidance
         text: String,
         /// Cut the agent's step, and start it again with the guidance
         #[arg(long)]
@@ -102,6 +101,7 @@ pub enum Command {
     },
     /// Report every fault in the workflows, skills and config, or in the given files alone
     Validate {
+        /// Workflow files
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]
@@ -115,12 +115,28 @@ pub enum Command {
     /// Look at the settings
     #[command(subcommand)]
     Config(Config),
+    /// Print a script with which a shell completes commands and flags
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+        /// The program to complete
+        #[arg(value_enum, default_value = "cloche")]
+        program: Program,
+    },
+    /// Print a man page, as roff
+    Man {
+        /// The program that it describes
+        #[arg(value_enum, default_value = "cloche")]
+        program: Program,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum Config {
     /// List every setting, with its value and where that came from
     Show(Settings),
+    /// Print the JSON Schema of the config, for editors and linters
+    Schema,
 }
 
 #[derive(Subcommand)]
@@ -129,30 +145,33 @@ pub enum Workflow {
     List,
     /// Draw a workflow
     Show {
-        /// [default: the one that a loop would run]
+        /// Its name [default: the one that a loop would run]
         name: Option<String>,
         /// As a Mermaid flowchart
         #[arg(long)]
         mermaid: bool,
     },
     /// Copy a built-in workflow and its prompts to .norma/workflows, for editing
-    Copy { name: String },
+    Copy {
+        /// The built-in workflow's name
+        name: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum Task {
     /// Run one task, even if it is parked
     Run {
+        /// The task's id
         id: String,
         #[command(flatten)]
         how: How,
     },
     /// Add a task, and print its id
-    #[command(
-        after_help = "Example:\n  cloche task add 'Trim names' -p 1 -d 'Verify: `make test`'"
-    )]
     Add {
+        /// What is to be done, in one line
         title: String,
+        /// The details; commands in backticks after `Verify:` become its checks
         #[arg(
             short,
             long,
@@ -167,7 +186,7 @@ pub enum Task {
         /// bug, feature, task, epic or chore
         #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "task")]
         issue_type: String,
-        /// Separated by commas, or given again
+        /// Its labels; separated by commas, or given again
         #[arg(short, long, alias = "label", value_delimiter = ',')]
         labels: Vec<String>,
         /// The epic or task that it is part of
@@ -183,23 +202,35 @@ pub enum Task {
     /// List the tasks that Beads calls ready
     Ready,
     /// Show a task, what holds it up, and its runs
-    Show { id: String },
+    Show {
+        /// The task's id
+        id: String,
+    },
     /// Close a task by hand
     Close {
+        /// The task's id
         id: String,
+        /// Why it is closed
         #[arg(short, long, default_value = "Closed")]
         reason: String,
     },
     /// Make a task wait for another
-    Dep { id: String, blocker: String },
+    Dep {
+        /// The task that waits
+        id: String,
+        /// The task that must be closed first
+        blocker: String,
+    },
     /// Land a change that was held, or approve the step that a task waits at
     Approve {
+        /// The task's id
         id: String,
         #[command(flatten)]
         settings: Settings,
     },
     /// Turn down the step that a task waits at
     Reject {
+        /// The task's id
         id: String,
         /// The steps that follow are told this
         reason: String,
@@ -208,12 +239,17 @@ pub enum Task {
     },
     /// Answer an agent's question, so that its run goes on
     Answer {
+        /// The task's id
         id: String,
+        /// The answer
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
     /// Release a parked task, so that its next run starts afresh
-    Retry { id: String },
+    Retry {
+        /// The task's id
+        id: String,
+    },
 }
 
 #[derive(Args)]
@@ -333,6 +369,7 @@ pub struct Demo {
     /// A new or empty folder [default: a temporary one, which is kept]
     #[arg(id = "place", value_name = "FOLDER")]
     pub folder: Option<PathBuf>,
+    /// Who edits the files
     #[arg(long, value_enum, default_value = "script")]
     pub agent: DemoAgent,
     /// auto, docker, bubblewrap, kubernetes or local

@@ -14,21 +14,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::args::Settings;
 use super::lines::Lines;
-use super::{Call, Exit, exit, out};
+use super::verbose::Verbosity;
+use super::{Call, Exit, Program, exit, out};
 use crate::config;
 use crate::daemon::{Access, Address, Identity, Server, Token};
 use crate::model::{Error, Events, Record, Result, text};
 use crate::service::hub::{Hub, Options};
 
-const EXAMPLES: &str = "\
-Examples:
-  cloched                          # then: CLOCHE_ADDR=unix: cloche list
-  cloched --listen unix:,7070      # also the dashboard and the WebSocket, on loopback
-  cloched --listen 0.0.0.0:7070 --tls-cert chain.pem --tls-key key.pem --project ~/app";
-
 /// Runs cloche's workflows, tasks and loops for clients of gRPC, a WebSocket and a web page
 #[derive(Parser)]
-#[command(name = "cloched", version, after_help = EXAMPLES)]
+#[command(name = "cloched", version)]
 pub(super) struct Daemon {
     /// unix://PATH, HOST:PORT or a port of loopback; `unix:` is a socket in your runtime folder
     #[arg(
@@ -63,6 +58,8 @@ pub(super) struct Daemon {
     /// Log one JSON event a line, on stdout
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    verbosity: Verbosity,
 }
 
 #[derive(Args)]
@@ -78,7 +75,9 @@ pub struct Dashboard {
 }
 
 pub fn main() -> ExitCode {
-    Daemon::parse().run().map_or_else(|error| exit::fail(&error), |()| Exit::Success).into()
+    let daemon: Daemon = Program::Cloched.parse();
+    daemon.verbosity.apply();
+    daemon.run().map_or_else(|error| exit::fail(&error), |()| Exit::Success).into()
 }
 
 impl Daemon {

@@ -7,6 +7,7 @@ pub mod cloched;
 mod doctor;
 mod exit;
 mod lines;
+mod manual;
 mod out;
 mod person;
 mod plan;
@@ -17,21 +18,22 @@ mod runs;
 mod setup;
 mod summary;
 mod tasks;
+mod verbose;
 mod workflows;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use self::args::{Cli, Command, Config, Settings, Task};
 pub use self::exit::Exit;
+pub use self::manual::Program;
 use crate::git::files::At;
 use crate::model::Result;
 use crate::service::Project;
 
 pub fn main() -> ExitCode {
-    let Cli { json, folder, command } = Cli::parse();
+    let Cli { json, folder, verbosity, command } = Program::Cloche.parse();
+    verbosity.apply();
     let folder = folder.unwrap_or_else(|| ".".into());
     let folder = folder.canonicalize().at("enter", &folder);
     let done = folder.and_then(|folder| Call { json, folder }.dispatch(command));
@@ -94,6 +96,9 @@ impl Call {
             Command::Report(args) => self.report(args),
             Command::Init => self.init(),
             Command::Config(Config::Show(settings)) => self.show_config(&settings),
+            Command::Config(Config::Schema) => self.show_schema(),
+            Command::Completions { shell, program } => self.completions(shell, program),
+            Command::Man { program } => self.man(program),
             Command::List => self.list_runs(),
             Command::Status { run: Some(run) } => self.show_run(&run),
             Command::Status { run: None } => self.show_overview(),

@@ -23,7 +23,7 @@ impl Progress {
         let is_dumb = std::env::var_os("TERM").is_none_or(|it| it == "dumb");
         if json {
             Self::Json
-        } else if std::io::stderr().is_terminal() && !is_dumb {
+        } else if std::io::stderr().is_terminal() && !is_dumb && !super::verbose::is_on() {
             Self::Live(Box::new(Live::new()))
         } else {
             Self::Plain(Lines::default())

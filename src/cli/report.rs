@@ -14,7 +14,7 @@ pub struct Report {
     /// The loop's number [default: the last loop]
     #[arg(value_name = "LOOP")]
     number: Option<i64>,
-    /// [default: markdown, or what a file's name ends in]
+    /// The format [default: markdown, or what a file's name ends in]
     #[arg(short, long, value_enum, conflicts_with = "json")]
     format: Option<Named>,
     /// Write to this file, and not to stdout; may be given again

@@ -1,4 +1,4 @@
-//! `init` and `config show`.
+//! `init` and `config`.
 
 use super::Call;
 use super::args::Settings;
@@ -20,6 +20,10 @@ impl Call {
             let next = report.next.iter().map(|it| row("next", cell(it)));
             out::table(created.chain(kept).chain(gate).chain(agent).chain(next))
         })
+    }
+
+    pub(super) fn show_schema(&self) -> Result<()> {
+        self.show(&config::json_schema(), |schema| format!("{schema:#}"))
     }
 
     pub(super) fn show_config(&self, settings: &Settings) -> Result<()> {

@@ -11,7 +11,7 @@ use super::show::Show;
 use super::yaml::{Node, Value};
 
 /// norma's names for the same agents.
-const OTHER_NAMES: [(&str, AgentKind); 4] = [
+pub(super) const OTHER_NAMES: [(&str, AgentKind); 4] = [
     ("generic_acp", AgentKind::Acp),
     ("gemini_acp", AgentKind::Gemini),
     ("opencode_acp", AgentKind::OpenCode),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use log::Level;
 use serde::Serialize;
 
 use super::file;
@@ -113,7 +114,9 @@ impl Loaded {
     }
 
     fn apply_file(&mut self, path: &Path, name: &str) -> Result<()> {
-        let Some(text) = file::read(path, name)? else { return Ok(()) };
+        let text = file::read(path, name)?;
+        log::info!("{} {}", if text.is_some() { "read" } else { "there is no" }, path.display());
+        let Some(text) = text else { return Ok(()) };
         let layer = Layer::File(name);
         let applied = yaml::parse(&text).and_then(|root| self.apply(layer, &[], &root));
         applied.map_err(|fault| layer.locate(fault))
@@ -183,6 +186,8 @@ impl Loaded {
                 }
                 Layer::Named(_) => fault,
             })?;
+            let level = if matches!(layer, Layer::File(_)) { Level::Debug } else { Level::Info };
+            log::log!(level, "`{dotted}` is set by {}", layer.place(node.line));
             self.sources.insert(dotted, layer.place(node.line));
             return Ok(());
         }

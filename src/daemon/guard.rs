@@ -38,6 +38,14 @@ struct InQuery {
 }
 
 pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    // Never the query, which may hold the token.
+    let timed = crate::model::trace::timed!(Info, "{} {}", request.method(), request.uri().path());
+    let response = answer(&guard, request, next).await;
+    timed.end(response.status());
+    response
+}
+
+async fn answer(guard: &Guard, request: Request, next: Next) -> Response {
     match guard.rule(&request) {
         Ruling::Enter => {
             let admitted = request.extensions().get::<Admitted>();

@@ -111,7 +111,9 @@ impl Handler {
             let response = dialer.send(target, &way, request.map(BodyExt::boxed)).await?;
             return Ok(response.map(BodyExt::boxed));
         }
+        let timed = crate::model::trace::timed!(Info, "CONNECT {target}");
         let mut outside = dialer.tunnel(target, &way).await?;
+        timed.end("connected");
         self.spawn(async move {
             let inside = hyper::upgrade::on(request).await.map_err(io::Error::other)?;
             tokio::io::copy_bidirectional(&mut TokioIo::new(inside), &mut outside).await
@@ -156,6 +158,7 @@ impl Handler {
                 (StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {cause}"))
             }
         };
+        log::info!("{status}: {message}");
         self.gateway.warn_once(&self.events, &format!("the gateway {message}"));
         plain(status, &message)
     }

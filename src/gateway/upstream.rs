@@ -71,6 +71,7 @@ impl Target {
     }
 
     pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let _timed = crate::model::trace::timed!(Debug, "look up {}", self.host);
         Ok(tokio::net::lookup_host((self.bare_host(), self.port)).await?.collect())
     }
 
@@ -149,6 +150,8 @@ impl Dialer {
         mut request: Request<Body>,
     ) -> io::Result<Response<Incoming>> {
         let mut uri = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
+        let timed = crate::model::trace::timed!(Info, "{} {target}", request.method());
+        log::debug!("the path is {}", request.uri().path());
         let host = target.host_header();
         let headers = request.headers_mut();
         strip_hop_headers(headers);
@@ -164,6 +167,7 @@ impl Dialer {
         };
         *request.uri_mut() = uri.parse().map_err(io::Error::other)?;
         let mut response = exchange(stream, request).await?;
+        timed.end(response.status());
         strip_hop_headers(response.headers_mut());
         Ok(response)
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use git2::Oid;
 use rustix::process::{Pid, Signal};
 
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, trace};
 
 /// These would point git at another repository, as when cloche is started from a hook.
 const REDIRECTIONS: [&str; 6] = [
@@ -23,14 +23,13 @@ const REDIRECTIONS: [&str; 6] = [
     "GIT_NAMESPACE",
 ];
 
+const SETTINGS: [&str; 6] =
+    ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.safecrlf=false"];
+
 /// git, in one of the user's own work trees.
 pub(super) fn git<S: AsRef<OsStr>>(work_tree: &Path, args: impl IntoIterator<Item = S>) -> Command {
     let mut command = Command::new("git");
-    command
-        .args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"])
-        .args(["-c", "core.safecrlf=false"])
-        .args(args)
-        .current_dir(work_tree);
+    command.args(SETTINGS).args(args).current_dir(work_tree);
     for name in REDIRECTIONS {
         command.env_remove(name);
     }
@@ -57,6 +56,7 @@ pub(super) fn output_within(
     // passphrase fails at once, where in a background group it would wait for ever.
     // SAFETY: `setsid` is one system call, which is allowed between fork and exec.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    let timed = trace::timed!(Info, "git {}", arguments(&command));
     let mut child =
         command.spawn().map_err(|cause| failed(&format!("git: {cause}")).hint("install git"))?;
     let (stdin, group, started) = (child.stdin.take(), Pid::from_child(&child), Instant::now());
@@ -74,6 +74,7 @@ pub(super) fn output_within(
         child.wait_with_output()
     });
     let finished = finished.map_err(|cause| failed(&cause))?;
+    timed.end(finished.status);
     if !finished.status.success() {
         if let Some(limit) = limit.filter(|it| started.elapsed() >= *it) {
             return Err(failed(&format!("it took over {}", humantime::format_duration(limit))));
@@ -81,6 +82,11 @@ pub(super) fn output_within(
         return Err(failed(&String::from_utf8_lossy(&finished.stderr).trim()));
     }
     Ok(finished.stdout)
+}
+
+fn arguments(git: &Command) -> String {
+    let own = git.get_args().skip(SETTINGS.len());
+    own.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn object_id(output: &[u8]) -> Result<Oid> {

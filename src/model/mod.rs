@@ -7,6 +7,7 @@ mod outcome;
 mod secrets;
 mod task;
 pub mod text;
+pub(crate) mod trace;
 mod usage;
 
 pub use error::{Error, ErrorKind, Outage, Result};

@@ -15,6 +15,7 @@ pub async fn connect(
     site: &Site,
     events: &Events,
 ) -> Result<Arc<dyn Sandbox>> {
+    let _timed = crate::model::trace::timed!(Info, "get sandbox `{}` ready", config.kind);
     connect_with(config, site, &HostEnv::current(), events).await
 }
 

@@ -77,6 +77,7 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
+        log::info!("letting a sandbox go");
         self.begin();
     }
 }

@@ -13,6 +13,7 @@ mod environment;
 mod errand;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+mod line;
 mod link;
 mod local;
 mod orphans;

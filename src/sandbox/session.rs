@@ -180,6 +180,7 @@ impl Session {
         input: Option<UnboundedReceiver<Vec<u8>>>,
         output: &mut dyn Output,
     ) -> Result<Exit> {
+        let timed = crate::model::trace::timed!(Info, "{}", command.line());
         if command.limits.cancel.is_cancelled() {
             return Ok(Exit::Cancelled);
         }
@@ -190,6 +191,7 @@ impl Session {
             ((), link) = survive(pushed, link).await?;
         }
         let (exit, link) = self.attend(link, request, command, input, output).await?;
+        timed.end(exit);
         let Some(mut link) = link else { return Ok(exit) };
         if let Some(mirrors) = &mut self.mirrors {
             let pulled = unless_cancelled(&limits, mirrors.pull(&mut link, Return::AtOnce)).await;

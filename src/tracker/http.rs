@@ -126,6 +126,9 @@ impl Service {
             if wait > LONGEST_WAIT {
                 return Err(self.limited(wait));
             }
+            if !wait.is_zero() {
+                log::info!("waiting {} ms for {}", wait.as_millis(), self.manners.name);
+            }
             std::thread::sleep(wait);
             let (fault, asked) = match self.once(call, &url) {
                 Ok(reply) => {
@@ -207,6 +210,7 @@ impl Service {
         }
         let body = Bytes::from(call.body.map(Value::to_string).unwrap_or_default());
         let request = request.body(body).map_err(std::io::Error::other)?;
+        log::info!("{}: {} {}", self.manners.name, call.method, url.path());
         let (head, body) = self.fetcher.fetch(request)?.into_parts();
         let body = serde_json::from_slice(&body).unwrap_or_default();
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })

@@ -200,6 +200,8 @@ impl<'a> Station<'a> {
         own_folder(&exchange, workshop.sandbox.owner())?;
         files::clear(&exchange, &[])?;
         let spec = Spec { workspace: root.clone(), home: folder.join("home"), exchange, mounts };
+        let _timed =
+            crate::model::trace::timed!(Info, "open a sandbox on {}", spec.workspace.display());
         let start = cancel.run_until_cancelled(workshop.sandbox.start(&spec));
         let session = workshop.runtime.block_on(start).ok_or_else(Error::interrupted)??;
         Ok(Berth { session, exchange: spec.exchange })

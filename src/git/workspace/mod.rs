@@ -80,6 +80,7 @@ impl Workspace {
 
     /// Makes the folder hold exactly `tree` and the kept paths, touching only what differs.
     pub fn restore(&mut self, tree: Oid) -> Result<()> {
+        let _timed = crate::model::trace::timed!(Debug, "fill {}", self.place.root.display());
         let git = self.repo.git()?;
         self.made_by_setup.clear();
         Restore::new(&self.place, &mut self.cache).run(&git, &git.find_tree(tree)?)?;
@@ -101,6 +102,7 @@ impl Workspace {
 
     /// Stores the files as a tree, as `git add -A` would. No process may be running in the folder.
     pub fn snapshot(&mut self) -> Result<Snapshot> {
+        let _timed = crate::model::trace::timed!(Debug, "read {}", self.place.root.display());
         let Scanned { mut changes, left_out } = match self.scan()? {
             Ok(scanned) => scanned,
             Err(reason) => return Ok(Snapshot::Refused(reason)),

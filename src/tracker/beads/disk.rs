@@ -71,6 +71,7 @@ impl Patience {
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<(Vec<u8>, Stamp)>> {
+    log::debug!("reading {}", path.display());
     let read = fs::metadata(path).and_then(|metadata| {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::gateway::Environment;
-use crate::model::{Error, Outage, Result, text};
+use crate::model::{Error, Outage, Result, text, trace};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_BYTES: u64 = 512 << 20;
@@ -41,8 +41,12 @@ impl Ended {
 /// `what` names it in errors.
 pub fn run(mut command: Command, input: &str, what: String) -> Result<Ended> {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let timed = trace::timed!(Info, "{what}");
     match finish(&mut command, input) {
-        Ok((status, stdout, stderr)) => Ok(Ended { what, status, stdout, stderr }),
+        Ok((status, stdout, stderr)) => {
+            timed.end(status);
+            Ok(Ended { what, status, stdout, stderr })
+        }
         Err(cause) => Err(passing(format!("{what} failed: {cause}"))),
     }
 }

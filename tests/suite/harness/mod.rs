@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod daemon;
 pub mod doozy;
 pub mod engine_proxy;
+pub mod generated;
 pub mod github;
 pub mod hosted;
 pub mod linear;

@@ -76,6 +76,11 @@ pub fn cluster() -> Option<(PathBuf, PathBuf)> {
     Some((named("CLOCHE_TEST_KUBECTL")?, named("CLOCHE_TEST_KUBECONFIG")?))
 }
 
+/// A validator of JSON Schema.
+pub fn check_jsonschema() -> Option<PathBuf> {
+    named_by("CLOCHE_TEST_CHECK_JSONSCHEMA", "check-jsonschema").map(PathBuf::from)
+}
+
 /// A folder of real backlogs, each `NAME.jsonl` with bd's answer in `NAME.ready.txt`.
 pub fn backlogs() -> Option<PathBuf> {
     named_by("CLOCHE_TEST_BACKLOGS", "real backlogs").map(PathBuf::from)
@@ -97,5 +102,5 @@ pub fn chromium() -> Option<()> {
 }
 
 pub fn bubblewrap() -> Option<()> {
-    program(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"])
+    program(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"])
 }
