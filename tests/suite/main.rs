@@ -45,6 +45,7 @@ mod pick;
 mod plan;
 mod provider_faults;
 mod refusals;
+mod release;
 mod report;
 mod repositories;
 mod sandbox;
