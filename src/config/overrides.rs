@@ -44,9 +44,17 @@ fn judge(key: &str, old: &Config, new: &Config, may_land: bool) -> Result<(), &'
     let (was, is) = (&old.sandbox, &new.sandbox);
     let within = |part: &[String], whole: &[String]| part.iter().all(|it| whole.contains(it));
     let (holds, rule) = match key.split('.').collect::<Vec<_>>()[..] {
-        ["workflow" | "profile"] | ["budgets" | "profiles", ..] => return Ok(()),
+        ["profile"] | ["budgets" | "profiles", ..] => return Ok(()),
+        ["workflow"] => (may_land, "is for tasks; a run with none names its own"),
         ["agents", name, _] if !old.agents.contains_key(name) => (false, "is of a new agent"),
-        ["agents", _, "model"] => return Ok(()),
+        // Some agents are given it as an argument of its own, and would take it for a flag.
+        ["agents", name, "model"] => (
+            new.agents
+                .get(name)
+                .and_then(|it| it.model.as_ref())
+                .is_none_or(|it| !it.starts_with('-')),
+            "can't start with a dash",
+        ),
         ["agents", name, "permissions"] => {
             let of = |config: &Config| config.agents.get(name).and_then(|it| it.permissions);
             let most = of(old).unwrap_or(Permissions::ReadOnly);
@@ -59,6 +67,11 @@ fn judge(key: &str, old: &Config, new: &Config, may_land: bool) -> Result<(), &'
         ["gate_retries"] => (new.gate_retries <= old.gate_retries, LOWER),
         ["protect"] => (within(&old.protect, &new.protect), "can only be added to for one run"),
         ["sandbox", "type"] => (isolates_as_well(is.kind, was.kind), "would loosen isolation"),
+        ["sandbox", "image"] if matches!(is.kind, SandboxKind::Local | SandboxKind::Bubblewrap) => {
+            (false, "would do nothing, as this `sandbox.type` has no image")
+        }
+        // Without a variable such as `CI`, a gate may test less.
+        ["sandbox", "env"] if may_land => (false, "is the gate's too, so a task can't change it"),
         ["sandbox", "image"] => (!may_land, "holds the gate's tools, so a task can't choose it"),
         ["sandbox", "network_allow"] => (within(&is.network_allow, &was.network_allow), FEWER),
         ["sandbox", "env"] => (within(&is.env, &was.env), FEWER),

@@ -15,13 +15,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt, stream};
+use sha2::{Digest, Sha256};
 
 pub use self::address::Address;
 pub use self::client::{Client, Started};
 pub use self::server::{Access, Server};
 pub use self::tls::Identity;
 pub use self::token::Token;
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, text};
 use crate::service::hub::{Follower, Hub, Reply};
 use crate::service::logs::{self, Extent, Item};
 
@@ -34,6 +35,11 @@ pub mod proto {
 
 /// The most that a client may send in one message or request.
 const LONGEST_REQUEST: usize = 1 << 20;
+
+/// What a request is remembered under: short, however long a client's names are.
+fn key_of(name: &str) -> String {
+    text::hex(&Sha256::digest(name))
+}
 
 /// Does what blocks, as all of a hub's functions may.
 async fn blocking<T: Send + 'static>(

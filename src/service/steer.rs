@@ -9,7 +9,7 @@ use crate::store::{MOST_GUIDANCE, Receipt};
 const LONGEST_TEXT: usize = 16 << 10;
 const LONGEST_KEY: usize = 256;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guidance {
     pub text: String,
     /// Cut the agent step that is under way, and start it again.
@@ -34,9 +34,7 @@ pub fn steer(project: &Project, run: &str, guidance: &Guidance) -> Result<Steere
     {
         return Ok(Steered { run_id, now });
     }
-    let text = guidance.text.trim();
-    check(text, key)?;
-    let text = crate::gateway::secrets(project.config()).redact(text).into_owned();
+    let text = checked_text(project, guidance)?;
     let receipt = match run.state {
         RunState::Running => store.add_guidance(&run.id, key, &text, guidance.now)?,
         _ => Receipt::Ended,
@@ -50,12 +48,18 @@ pub fn steer(project: &Project, run: &str, guidance: &Guidance) -> Result<Steere
             Error::usage(format!("it is too late to steer run {id}, which is landing or ending"))
                 .hint(format!("`cloche status {id}` shows how it ends"))
         }
-        Receipt::Full => Error::usage(format!("run {id} has been steered {MOST_GUIDANCE} times"))
-            .hint("stop it, and put what you want in its task"),
+        Receipt::Full => too_often(&id),
     })
 }
 
-fn check(text: &str, key: Option<&str>) -> Result<()> {
+pub(super) fn too_often(run: &RunId) -> Error {
+    Error::usage(format!("run {run} has been steered {MOST_GUIDANCE} times"))
+        .hint("stop it, and put what you want in its task")
+}
+
+/// The text as it is stored, with no known secret.
+pub(super) fn checked_text(project: &Project, guidance: &Guidance) -> Result<String> {
+    let (text, key) = (guidance.text.trim(), guidance.key.as_deref());
     if text.is_empty() {
         return Err(Error::usage("the guidance is empty").hint("say what the agent should do"));
     }
@@ -70,5 +74,5 @@ fn check(text: &str, key: Option<&str>) -> Result<()> {
         return Err(Error::usage(format!("the request's key has over {LONGEST_KEY} bytes"))
             .hint("use a short unique one, such as a UUID"));
     }
-    Ok(())
+    Ok(crate::gateway::secrets(project.config()).redact(text).into_owned())
 }

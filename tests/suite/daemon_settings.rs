@@ -20,7 +20,7 @@ fn overrides_can_tighten_isolation_and_the_gate_and_never_loosen_them() {
     let refusal = |changes: &Value| loaded.overridden(changes, true).err().map(|it| it.message);
     let allowed = json!({
         "gate": ["a", "b", "c"], "gate_retries": 0, "protect": ["q", "p"], "workflow": "pdca",
-        "sandbox.type": "docker", "sandbox.memory": "512m", "sandbox.cpus": 1, "sandbox.env": [],
+        "sandbox.type": "docker", "sandbox.memory": "512m", "sandbox.cpus": 1,
         "sandbox": { "network_allow": ["b.example"] }, "budgets": { "max_iterations": 9 },
         "agents.real.model": "m", "agents.real.permissions": "read-only",
     });
@@ -32,7 +32,7 @@ fn overrides_can_tighten_isolation_and_the_gate_and_never_loosen_them() {
         "sandbox.network_allow": ["c.example"], "sandbox.env": ["HOME"], "sandbox.setup": ["x"],
         "sandbox.cache": ["x"], "agents.main.cmd": ["x"], "agents.real.permissions": "unrestricted",
         "agents.real.extra_args": ["x"], "agents.new.type": "claude", "hooks.on_task_landed": ["x"],
-        "tracker.type": "github", "retention.keep_last": 0,
+        "tracker.type": "github", "retention.keep_last": 0, "agents.real.model": "--yolo",
     });
     for (key, value) in refused.as_object().unwrap() {
         let message =
@@ -46,6 +46,12 @@ fn overrides_can_tighten_isolation_and_the_gate_and_never_loosen_them() {
     assert!(refusal(&json!({ "gate": [] })).is_some() && refusal(&json!([])).is_some());
     assert!(refusal(&json!({ "sandbox.type": "auto" })).is_some());
     assert!(loaded.overridden(&json!({ "sandbox.image": "j" }), false).is_ok());
+    let fewer = json!({ "sandbox.env": [] });
+    assert!(refusal(&fewer).is_some() && loaded.overridden(&fewer, false).is_ok());
+    assert!(loaded.overridden(&json!({ "workflow": "pdca" }), false).is_err());
+    let local = load_with(Some(&World::new().root), &[], &Default::default()).unwrap();
+    let idle = local.overridden(&json!({ "sandbox.image": "j" }), false).unwrap_err();
+    assert!(idle.message.contains("would do nothing"));
     let unknown = loaded.overridden(&json!({ "sandbox.imgae": "j" }), false).unwrap_err();
     assert_eq!(
         (&*unknown.message, &*unknown.hints[0]),

@@ -15,6 +15,7 @@ mod config_schema;
 mod crashes;
 mod daemon;
 mod daemon_access;
+mod daemon_jobs;
 mod daemon_settings;
 mod daemon_turns;
 mod dashboard;

@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 use self::convert::{folder, given, json, settings};
 use super::proto::cloche_service_server::{ClocheService, ClocheServiceServer};
 use super::proto::*;
-use super::{LONGEST_REQUEST, asking};
+use super::{LONGEST_REQUEST, asking, key_of};
 use crate::model::{Error, Result};
 use crate::service::hub::{Hub, LoopOrder, Order, Refusal, Reply};
 use crate::service::logs::Extent;
@@ -60,16 +60,24 @@ impl Service {
     }
 }
 
+/// Does `work`, which is given the request's key, unless a request with this `id` has had it done.
+fn once(
+    hub: &Hub,
+    id: &str,
+    request: &Value,
+    work: impl FnOnce(Option<&str>) -> Reply<String>,
+) -> Reply<String> {
+    let Some(key) = given(id).map(|id| key_of(&format!("grpc {id}"))) else { return work(None) };
+    let reply = hub.once(&key, request, || work(Some(&key)).map(Value::from))?;
+    Ok(reply.as_str().unwrap_or_default().to_owned())
+}
+
 /// Gives the id of the job's run.
 fn submit(hub: &Arc<Hub>, project: &str, order: Order, settings: Value, id: &str) -> Reply<String> {
     let request = json!([project, order, settings]);
-    let key = given(id).map(|id| format!("grpc {id}"));
-    let work = || Ok(json!(hub.submit(folder(project), order, settings, key.as_deref())?.run));
-    let run = match &key {
-        Some(key) => hub.once(key, &request, work),
-        None => work(),
-    }?;
-    Ok(run.as_str().unwrap_or_default().to_owned())
+    once(hub, id, &request, |key| {
+        Ok(hub.submit(folder(project), order, settings, key)?.run.to_string())
+    })
 }
 
 #[tonic::async_trait]
@@ -129,10 +137,12 @@ impl ClocheService for Service {
 
     async fn steer_run(&self, it: Request<SteerRunRequest>) -> Answer<SteerRunResponse> {
         self.ask(it, |hub, it| {
-            let key = given(&it.request_id).map(|id| format!("grpc {id}"));
-            let guidance = Guidance { text: it.text, now: it.now, key };
-            let steered = hub.steer(folder(&it.project_dir), &it.run_id, &guidance)?;
-            Ok(SteerRunResponse { json: json(&steered) })
+            let request = json!(["steer", it.project_dir, it.run_id, it.text, it.now]);
+            let steered = once(hub, &it.request_id, &request, |key| {
+                let guidance = Guidance { text: it.text, now: it.now, key: key.map(Into::into) };
+                Ok(json(&hub.steer(folder(&it.project_dir), &it.run_id, &guidance)?))
+            });
+            Ok(SteerRunResponse { json: steered? })
         })
         .await
     }

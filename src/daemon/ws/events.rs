@@ -5,11 +5,12 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
+use tokio_util::sync::CancellationToken;
 
 use crate::daemon::{asking, items};
 use crate::model::{Error, Event, RunId, RunState};
 use crate::service::hub::{Hub, Reply};
-use crate::service::logs::{Extent, Item};
+use crate::service::logs::{self, Extent, Item};
 
 /// A turn's first and last events are not stored. So that they have cursors too, those of stored
 /// events are spread out: `turn_ended` takes the one after the event before it.
@@ -31,23 +32,41 @@ pub struct Subscription {
     pub is_asked_for: bool,
 }
 
+/// An event on its way out. It is dropped if its subscription has been ended meanwhile.
+pub type Outgoing = (CancellationToken, Value);
+
 impl Subscription {
-    pub async fn send(self, hub: Arc<Hub>, to: Sender<Value>) {
-        if let Err(refusal) = self.try_send(hub, &to).await {
-            let error = super::described(refusal);
-            let _ = to
-                .send(json!({ "event": "turn_lost", "turn_id": self.turn, "error": error }))
-                .await;
+    /// Gives the cursor of the turn's end, if it got that far.
+    pub async fn send(
+        &self,
+        hub: Arc<Hub>,
+        to: Sender<Outgoing>,
+        end: &CancellationToken,
+    ) -> Option<i64> {
+        let post = |frame| to.send((end.clone(), frame));
+        match end.run_until_cancelled(self.try_send(hub, &to, end)).await? {
+            Ok(cursor) => Some(cursor),
+            Err(refusal) => {
+                let error = super::described(refusal);
+                let _ = post(json!({ "event": "turn_lost", "turn_id": self.turn, "error": error }))
+                    .await;
+                None
+            }
         }
     }
 
-    async fn try_send(&self, hub: Arc<Hub>, to: &Sender<Value>) -> Reply<()> {
+    async fn try_send(
+        &self,
+        hub: Arc<Hub>,
+        to: &Sender<Outgoing>,
+        end: &CancellationToken,
+    ) -> Reply<i64> {
         let send = async |name: &str, cursor: i64, fields: Value| {
             let mut frame = json!({ "event": name, "turn_id": self.turn, "cursor": cursor });
             if let (Some(frame), Value::Object(fields)) = (frame.as_object_mut(), fields) {
                 frame.extend(fields.into_iter().filter(|(key, _)| key != "type"));
             }
-            to.send(frame).await.map_err(|_| Error::interrupted())
+            to.send((end.clone(), frame)).await.map_err(|_| Error::interrupted())
         };
         let look = async || {
             let (hub, turn) = (hub.clone(), self.turn.clone());
@@ -83,6 +102,7 @@ impl Subscription {
             if !matches!(run.state, RunState::Running | RunState::Pending) {
                 break run;
             }
+            tokio::time::sleep(logs::POLL).await;
         };
         if cursor_of(last) + 1 > self.cursor {
             let mut fields = json!(run);
@@ -93,6 +113,6 @@ impl Subscription {
             }
             send("turn_ended", cursor_of(last) + 1, fields).await?;
         }
-        Ok(())
+        Ok(self.cursor.max(cursor_of(last) + 1))
     }
 }

@@ -14,8 +14,10 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
+use self::events::{Outgoing, Subscription};
 use self::operations::{Done, Following, OPERATIONS};
 use super::{LONGEST_REQUEST, asking};
 use crate::model::{Error, RunId};
@@ -62,10 +64,17 @@ struct Conversation {
     /// What keeps this client's request ids apart from others'. `None` until its hello.
     client: Option<String>,
     requests: JoinSet<(Value, Reply<Done>)>,
-    followers: JoinSet<()>,
-    followed: HashMap<RunId, AbortHandle>,
+    /// Each gives its turn, its token, and the cursor of the turn's end.
+    followers: JoinSet<(RunId, CancellationToken, Option<i64>)>,
+    followed: HashMap<RunId, Followed>,
     /// It is short, so that a client that does not read holds up only its own followers.
-    events: mpsc::Sender<Value>,
+    events: mpsc::Sender<Outgoing>,
+}
+
+struct Followed {
+    end: CancellationToken,
+    /// The turn has been taken on again, and its follower may have seen it end just before.
+    may_go_on: bool,
 }
 
 async fn converse(hub: Arc<Hub>, mut socket: WebSocket) -> Result<(), axum::Error> {
@@ -90,8 +99,13 @@ async fn converse(hub: Arc<Hub>, mut socket: WebSocket) -> Result<(), axum::Erro
                 }
             }
             Some(Ok((id, done))) = talk.requests.join_next() => Some(talk.answer(id, done)),
-            Some(event) = events.recv() => Some(event),
-            Some(_) = talk.followers.join_next() => None,
+            Some((end, event)) = events.recv() => (!end.is_cancelled()).then_some(event),
+            Some(ended) = talk.followers.join_next() => {
+                if let Ok((turn, end, cursor)) = ended && !end.is_cancelled() {
+                    talk.move_on(turn, cursor);
+                }
+                None
+            }
             _ = pings.tick() => {
                 socket.send(Message::Ping(Default::default())).await?;
                 None
@@ -163,24 +177,41 @@ impl Conversation {
     }
 
     fn follow(&mut self, following: Following) -> Reply<()> {
-        self.followed.retain(|_, task| !task.is_finished());
         match following {
             Following::AsBefore => {}
-            Following::End(turn) => self.followed.remove(&turn).iter().for_each(AbortHandle::abort),
+            Following::End(turn) => {
+                self.followed.remove(&turn).iter().for_each(|it| it.end.cancel())
+            }
             // To start again would repeat events, or put them out of order.
-            Following::Begin(it) if !it.is_asked_for && self.followed.contains_key(&it.turn) => {}
+            Following::Begin(it) if !it.is_asked_for && self.followed.contains_key(&it.turn) => {
+                self.followed.entry(it.turn).and_modify(|it| it.may_go_on = true);
+            }
             Following::Begin(_) if self.followed.len() >= MOST_FOLLOWED => {
                 let error = Error::usage(format!("this connection follows {MOST_FOLLOWED} turns"));
                 return Err(Ground::Unavailable.because(error.hint("send it again on another")));
             }
-            Following::Begin(subscription) => {
-                let turn = subscription.turn.clone();
-                let sending = subscription.send(self.hub.clone(), self.events.clone());
-                let earlier = self.followed.insert(turn, self.followers.spawn(sending));
-                earlier.iter().for_each(AbortHandle::abort);
-            }
+            Following::Begin(subscription) => self.begin(subscription, CancellationToken::new()),
         }
         Ok(())
+    }
+
+    fn begin(&mut self, subscription: Subscription, end: CancellationToken) {
+        let followed = Followed { end: end.clone(), may_go_on: false };
+        let earlier = self.followed.insert(subscription.turn.clone(), followed);
+        earlier.iter().for_each(|it| it.end.cancel());
+        let (hub, events) = (self.hub.clone(), self.events.clone());
+        self.followers.spawn(async move {
+            let cursor = subscription.send(hub, events, &end).await;
+            (subscription.turn, end, cursor)
+        });
+    }
+
+    /// After a turn's follower has ended by itself.
+    fn move_on(&mut self, turn: RunId, cursor: Option<i64>) {
+        let followed = self.followed.remove(&turn).filter(|it| it.may_go_on);
+        if let Some((Followed { end, .. }, cursor)) = followed.zip(cursor) {
+            self.begin(Subscription { turn, cursor, is_asked_for: false }, end);
+        }
     }
 }
 

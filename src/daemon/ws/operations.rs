@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::Request;
 use super::events::{Subscription, cursor_of};
+use crate::daemon::key_of;
 use crate::model::{Error, RunId, TaskId, text};
 use crate::service::hub::{Hub, Listed, Order, Reply, Response};
 use crate::service::steer::Guidance;
@@ -120,7 +121,7 @@ pub fn perform(hub: &Arc<Hub>, client: &str, request: Request) -> Reply<Done> {
             Ok(Done { result: json!({ "turn_id": turn }), following: Following::End(turn) })
         }
         _ => {
-            let key = format!("ws {client} {}", request.id);
+            let key = key_of(&format!("ws {client} {}", request.id));
             let asked = json!([operation, request.input, request.settings]);
             let result = hub.once(&key, &asked, || change(hub, &request, &key))?;
             let start = result["turn_id"].as_str().zip(result["cursor"].as_i64());

@@ -54,6 +54,8 @@ pub struct Request {
     workflow: Option<String>,
     /// No agent is readied or called.
     only_lands: bool,
+    /// No task is started.
+    only_tidies: bool,
     start: Start,
     run_id: Option<RunId>,
 }
@@ -68,6 +70,11 @@ impl Request {
     pub fn with_run_id(mut self, id: RunId) -> Self {
         self.run_id = Some(id);
         self
+    }
+
+    /// It only does what a dead process left undone: a landing, claims, notes and sandboxes.
+    pub(super) fn only_tidying(self) -> Self {
+        Self { only_tidies: true, only_lands: true, ..self }
     }
 }
 
@@ -121,10 +128,22 @@ pub fn dry_run(project: &Project, request: &Request) -> Result<Prospect> {
 }
 
 /// Makes the checks of a loop's config, workflow and repository that need no sandbox and no lock.
-pub(super) fn check_for_tasks(project: &Project) -> Result<()> {
+/// A client's settings may have put its workflow in the place of `usual`.
+pub(super) fn check_for_tasks(project: &Project, usual: &str) -> Result<()> {
     project.repo()?.check_usable()?;
-    let (config, library) = (project.config(), Library::load(project.root())?);
-    Playbook::read(config, library, &config.workflow, Purpose::Tasks, Some(project)).map(drop)
+    let (config, root) = (project.config(), project.root());
+    let read =
+        |name| Playbook::read(config, Library::load(root)?, name, Purpose::Tasks, Some(project));
+    let chosen = read(&config.workflow)?;
+    let known = read(usual).map(|it| it.roles).unwrap_or_default();
+    let is_new = |venue: &str| !venue.is_empty() && known.iter().all(|it| it.venue.name != venue);
+    chosen.roles.iter().find(|it| is_new(&it.venue.name)).map_or(Ok(()), |role| {
+        Err(Error::usage(format!(
+            "settings: `workflow` would loosen isolation, as step `{}` of `{}` runs outside the config's sandbox",
+            role.step, role.workflow
+        ))
+        .hint("change it in the project's config, which the daemon reloads"))
+    })
 }
 
 /// An error means that no task was claimed. Later ones are in the summary.
@@ -204,8 +223,9 @@ fn check_and_burn(
     lander.review_pulls(&events)?;
 
     let tried = relay.tried(&summary);
-    let has_work = burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some()
-        || request.plan.watch.is_some();
+    let has_work = !request.only_tidies
+        && (burndown::next_pick(&target, &store, &request.plan, &tried)?.is_some()
+            || request.plan.watch.is_some());
     let context = Context { events, ..context.clone() };
     lanes::sweep(repo, Moment::Start, &context)?;
     let follows_crash = store.has_unended_loop()?;

@@ -33,15 +33,17 @@ impl Hub {
         let mut job = Job::new(self.chosen(folder)?, order, settings);
         let (project, _) = self.project_for(&job)?;
         self.state().check_room(&job)?;
+        let secrets = crate::gateway::secrets(project.config());
         match job.order.clone() {
             Order::Workflow { workflow, prompt } => {
                 check_is_inside(&project, &workflow)?;
                 job.workflow = burn::check_workflow(&project, &workflow)?;
                 let title = prompt.lines().next().unwrap_or(&job.workflow);
-                job.title = text::one_line(title, 80);
+                // Before it is cut, or the start of a secret would be left.
+                job.title = text::one_line(&secrets.redact(title), 80);
             }
             Order::Task { task, .. } => {
-                burn::check_for_tasks(&project)?;
+                self.check_for_tasks(&project)?;
                 self.check_repository_is_ours(&project)?;
                 self.describe(&project, &task, &mut job)?;
             }
@@ -53,11 +55,12 @@ impl Hub {
                 }
             }
             Order::Loop(order) => {
+                self.check_for_tasks(&project)?;
                 check_loop(&project, &order)?;
                 self.check_repository_is_ours(&project)?;
             }
         }
-        job.title = crate::gateway::secrets(project.config()).redact(&job.title).into_owned();
+        job.title = secrets.redact(&job.title).into_owned();
 
         self.ledger.forget_before(Timestamp::now() - MEMORY)?;
         let mut state = self.state();
@@ -147,9 +150,7 @@ impl Hub {
         job: &mut Job,
     ) -> Result<()> {
         job.workflow.clone_from(&last.workflow);
-        if let Some((_, earlier)) = self.job_of(last.id.as_str())? {
-            job.settings = earlier.settings;
-        }
+        job.settings = self.ledger.settings_of(&last.id)?;
         let goes_on = match response {
             Response::Answer(_) => last.pause == Some(Pause::Asked),
             Response::Approve | Response::Reject(_) => true,
@@ -160,6 +161,10 @@ impl Hub {
             job.cursor = store.last_cursor(&last.id)?;
         }
         Ok(())
+    }
+
+    fn check_for_tasks(&self, project: &Project) -> Reply<()> {
+        Ok(burn::check_for_tasks(project, &self.project(project.root())?.config().workflow)?)
     }
 
     /// A job would wait for ever behind another process's `loop --watch`.
@@ -235,7 +240,6 @@ fn check_loop(project: &Project, order: &LoopOrder) -> Result<()> {
         return Err(Error::usage("`jobs` is too high")
             .hint(format!("give at most {}", LoopOrder::MOST_WORKERS)));
     }
-    burn::check_for_tasks(project)?;
     burn::dry_run(project, &burn::Request::new(order.plan(), order.branch.clone())).map(drop)
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::perform::STOPPED;
 use super::{Ending, Ground, Hub, Job, Reply, State};
-use crate::model::{Error, Result, RunState, Status};
-use crate::service::runs;
+use crate::model::{Error, Result, RunId, RunState, Status};
 use crate::service::steer::{self, Guidance, Steered};
-use crate::store::{JobId, RunRecord};
+use crate::service::{Project, runs};
+use crate::store::{JobId, MOST_GUIDANCE, RunRecord};
 
 /// Longer than a step that ignores TERM takes to be killed.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -23,38 +23,70 @@ impl Hub {
             self.amend(id, |job| job.is_stopped = true)?;
         }
         match job.filter(|_| record.state != RunState::Running) {
-            Some(id) => self.cancel(id)?,
+            Some(id) => {
+                // One that a dead daemon left would otherwise go on with the next loop.
+                self.request_stop(&found.project, &record.id)?;
+                self.cancel(id);
+            }
             None if !found.is_stored => {
                 return Err(Ground::Conflict.because(runs::not_running(&record.id)));
             }
             None => {
                 let stopped = runs::stop(&found.project, record.id.as_str());
-                stopped.map_err(|error| Ground::Conflict.if_usage(error))?;
+                let stopped = stopped.map_err(|error| Ground::Conflict.if_usage(error))?;
+                // A dead daemon's run looks live while its job recovers it, and would then go on.
+                if let Some(id) = job.filter(|_| stopped.state == RunState::Cancelled) {
+                    self.cancel(id);
+                }
             }
         }
         job.into_iter().for_each(|id| self.await_end(id));
         Ok(self.locate(Some(found.project.root()), record.id.as_str())?.record())
     }
 
+    /// Guidance for a run that has yet to start is kept for its first step.
     pub fn steer(&self, folder: Option<&Path>, run: &str, guidance: &Guidance) -> Reply<Steered> {
-        let found = self.locate(folder, run)?;
-        let mut record = found.record();
-        // A client may steer as soon as its run is accepted, a moment before that starts.
-        let deadline = std::time::Instant::now() + Duration::from_secs(5);
-        while record.state == RunState::Pending && std::time::Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(50));
-            record = self.locate(Some(found.project.root()), record.id.as_str())?.record();
-        }
-        match steer::steer(&found.project, record.id.as_str(), guidance) {
-            Err(_) if record.state == RunState::Pending => Err(Ground::Unavailable.because(
-                Error::usage(format!("run {} has yet to start", record.id))
-                    .hint("steer it once it is running"),
-            )),
-            Err(error) if record.state != RunState::Running => {
-                Err(Ground::Conflict.if_usage(error))
+        let mut found = self.locate(folder, run)?;
+        let RunRecord { id: run_id, state, .. } = found.record();
+        if let Some(id) = found.open_job().filter(|_| state == RunState::Pending) {
+            if self.keep_guidance(id, &found.project, guidance)? {
+                return Ok(Steered { run_id, now: guidance.now });
             }
+            found = self.locate(folder, run)?;
+        }
+        let RunRecord { id, state, .. } = found.record();
+        match steer::steer(&found.project, id.as_str(), guidance) {
+            Err(_) if !found.is_stored => Err(Ground::Conflict.because(runs::not_running(&id))),
+            Err(error) if state != RunState::Running => Err(Ground::Conflict.if_usage(error)),
             steered => Ok(steered?),
         }
+    }
+
+    /// False if the job's run has started meanwhile, or the job has ended.
+    fn keep_guidance(&self, id: JobId, project: &Project, guidance: &Guidance) -> Reply<bool> {
+        // With a key it can be handed to the run again, should we die in between.
+        let key = guidance.key.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let text = steer::checked_text(project, guidance)?;
+        let guidance = Guidance { text, now: guidance.now, key: Some(key) };
+        let mut kept = Ok(false);
+        self.amend(id, |job| {
+            kept = if job.is_under_way {
+                Ok(false)
+            } else if job.guidance.iter().any(|it| it.key == guidance.key) {
+                Ok(true)
+            } else if job.guidance.len() >= MOST_GUIDANCE as usize {
+                Err(steer::too_often(&job.run).into())
+            } else {
+                job.guidance.push(guidance);
+                Ok(true)
+            };
+        })?;
+        kept
+    }
+
+    /// This does nothing unless the run is stored as running.
+    pub(super) fn request_stop(&self, project: &Project, run: &RunId) -> Result<()> {
+        self.store(project)?.map_or(Ok(()), |store| store.request_stop(run).map(drop))
     }
 
     /// Has a project's loop take no more tasks. Its live runs go on to their end, unless `now`.
@@ -66,33 +98,31 @@ impl Hub {
         };
         self.amend(id, |job| job.is_stopped = true)?;
         if now || self.state().open.get(&id).is_some_and(|it| it.interrupt.is_none()) {
-            self.cancel(id)?;
+            self.cancel(id);
             self.await_end(id);
         }
         self.loop_of(Some(&root))
     }
 
-    /// A project's loop, or else the last that has ended under this daemon.
+    /// A project's loop, or else the last that has ended.
     pub fn loop_of(&self, folder: Option<&Path>) -> Reply<Job> {
         let root = self.chosen(folder)?;
-        let state = self.state();
-        let job = state.loop_in(&root).map(|(_, job)| job);
-        job.or_else(|| state.last_loops.get(&root).cloned()).ok_or_else(|| {
+        if let Some((_, job)) = self.state().loop_in(&root) {
+            return Ok(job);
+        }
+        self.ledger.last_loop_in(&root.to_string_lossy())?.ok_or_else(|| {
             let error = Error::usage("this daemon has run no loop in that project");
             Ground::NotFound.because(error.hint("start one"))
         })
     }
 
     /// Ends a job that is marked as stopped.
-    fn cancel(&self, id: JobId) -> Result<()> {
+    fn cancel(&self, id: JobId) {
         let interrupt = self.state().open.get(&id).and_then(|it| it.interrupt.clone());
         match interrupt {
             Some(interrupt) => interrupt.cancel(),
-            None => {
-                self.amend(id, |job| job.ending = Some(Ending::new(Status::Stopped, STOPPED)))?
-            }
+            None => self.end(id, |_| Ending::new(Status::Stopped, STOPPED)),
         }
-        Ok(())
     }
 
     fn await_end(&self, id: JobId) {

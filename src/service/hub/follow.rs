@@ -3,10 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{Hub, Job, Reply};
-use crate::model::{Event, Record, Result, RunId};
+use crate::model::{Event, Record, Result, RunId, RunState, TaskId};
 use crate::service::Project;
 use crate::service::logs::{Batch, Extent, Item, Tail};
+use crate::store::JobId;
 
 pub struct Follower {
     hub: Arc<Hub>,
@@ -14,12 +17,33 @@ pub struct Follower {
     /// The id that was asked for, which its job may lead on from.
     run: RunId,
     extent: Extent,
-    tail: Option<Tail>,
-    /// Its job, until that is seen to have ended.
-    job: Option<Job>,
+    tail: Option<(RunId, Tail)>,
+    job: Option<(JobId, Glance)>,
     shows_notes: bool,
-    noted: usize,
     cursor: i64,
+}
+
+/// What a follower needs of a job, which may be large.
+struct Glance {
+    run: RunId,
+    task: Option<TaskId>,
+    /// Those that are still to be shown.
+    notes: Vec<Record>,
+    /// How many there have been.
+    noted: usize,
+    ending: Option<(RunState, Timestamp)>,
+}
+
+impl Glance {
+    fn at(job: &Job, shown: usize) -> Self {
+        Self {
+            run: job.likely_run().clone(),
+            task: job.order.task().cloned(),
+            notes: job.notes_after(shown).to_vec(),
+            noted: job.noted,
+            ending: job.ending.as_ref().map(|it| (job.state(), it.at)),
+        }
+    }
 }
 
 impl Hub {
@@ -38,13 +62,19 @@ impl Hub {
             project: found.project,
             extent,
             tail: None,
-            job: found.job.map(|(_, job)| job),
+            job: found.job.map(|(id, job)| (id, Glance::at(&job, 0))),
             shows_notes,
-            noted: 0,
             cursor: if let Extent::EventsAfter(cursor) = extent { cursor } else { 0 },
         };
         follower.find_tail()?;
         Ok(follower)
+    }
+
+    fn glance(&self, id: JobId, shown: usize) -> Result<Option<Glance>> {
+        if let Some(open) = self.state().open.get(&id) {
+            return Ok(Some(Glance::at(&open.job, shown)));
+        }
+        Ok(self.ledger.job(id)?.map(|job| Glance::at(&Job::ended(job), shown)))
     }
 }
 
@@ -56,36 +86,34 @@ impl Follower {
     /// What is new, up to a bound. It never waits.
     pub fn poll(&mut self) -> Result<Batch> {
         // The job is read first, so that all of one that had ended then is seen below.
-        if self.job.as_ref().is_some_and(|it| it.ending.is_none()) {
-            self.job = self.hub.job_of(self.run.as_str())?.map(|(_, job)| job);
+        if let Some((id, job)) = self.job.as_ref().filter(|(_, it)| it.ending.is_none()) {
+            self.job = self.hub.glance(*id, job.noted - job.notes.len())?.map(|it| (*id, it));
         }
         self.find_tail()?;
-        let stored = self.tail.as_mut().map(Tail::poll).transpose()?;
+        let stored = self.tail.as_mut().map(|(_, it)| it.poll()).transpose()?;
         let Batch { mut entries, is_over } =
             stored.unwrap_or(Batch { entries: Vec::new(), is_over: true });
-        let Some(job) = &self.job else { return Ok(Batch { entries, is_over }) };
+        let Some((_, job)) = &mut self.job else { return Ok(Batch { entries, is_over }) };
 
         // A note keeps its place in time, even while a long run is replayed.
         let horizon = entries.last().map(|it| it.record.timestamp).filter(|_| !is_over);
-        let notes = job.notes_after(self.noted);
-        let due = notes.iter().take_while(|it| horizon.is_none_or(|at| it.timestamp <= at));
-        self.noted = job.noted - notes.len();
-        for note in due {
-            self.noted += 1;
+        let due = job.notes.iter().take_while(|it| horizon.is_none_or(|at| it.timestamp <= at));
+        let due = due.count();
+        for note in job.notes.drain(..due) {
             if self.shows_notes || self.tail.is_none() && matches!(note.event, Event::Error { .. })
             {
                 let at = entries.iter().take_while(|it| it.record.timestamp <= note.timestamp);
                 let at = at.count();
                 let cursor = entries[..at].last().map_or(self.cursor, |it| it.cursor);
-                entries.insert(at, Item { cursor, record: note.clone(), output: None });
+                entries.insert(at, Item { cursor, record: note, output: None });
             }
         }
         self.cursor = entries.last().map_or(self.cursor, |it| it.cursor);
-        if let (None, Some(ending)) = (&self.tail, &job.ending) {
+        if let (None, Some((result, timestamp))) = (&self.tail, job.ending) {
             let record = Record {
-                event: Event::RunCompleted { result: job.state(), branch: None },
-                timestamp: ending.at,
-                task_id: job.order.task().cloned(),
+                event: Event::RunCompleted { result, branch: None },
+                timestamp,
+                task_id: job.task.clone(),
                 run_id: Some(job.run.clone()),
                 usage: None,
             };
@@ -95,13 +123,15 @@ impl Follower {
         Ok(Batch { entries, is_over })
     }
 
+    /// A job moves on to a new run if its old one can't go on from its checkpoint.
     fn find_tail(&mut self) -> Result<()> {
-        let run = self.job.as_ref().map_or(Some(&self.run), |it| it.actual_run.as_ref());
-        if let (None, Some(run)) = (&self.tail, run)
+        let run = self.job.as_ref().map_or(&self.run, |(_, it)| &it.run);
+        if self.tail.as_ref().is_none_or(|(tailed, _)| tailed != run)
             && let Some(store) = self.hub.store(&self.project)?
             && let Some(run) = store.run(run)?
         {
-            self.tail = Some(Tail::of(&self.project, store, &run, self.extent)?);
+            let tail = Tail::of(&self.project, store, &run, self.extent)?;
+            self.tail = Some((run.id, tail));
         }
         Ok(())
     }

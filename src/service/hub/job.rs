@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::burndown::Plan;
 use crate::burndown::pick::Filter;
 use crate::model::{Error, Outcome, Record, RunId, RunState, Status, TaskId, Usage, text};
+use crate::service::steer::Guidance;
 use crate::store::{JobIndex, RunRecord};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,6 +101,15 @@ pub struct Job {
     /// Whether any daemon has begun on it.
     pub has_started: bool,
     pub is_stopped: bool,
+    /// Whether its run has started in this process, and is not to be left for the next.
+    #[serde(skip)]
+    pub(super) is_under_way: bool,
+    /// It ended with no work of its own, so its run's outcome is the one that counts.
+    #[serde(default)]
+    pub(super) is_taken_over: bool,
+    /// What came before its run started.
+    #[serde(default)]
+    pub(super) guidance: Vec<Guidance>,
     /// The last events that belong to no run, such as those of readying the sandbox.
     pub(super) notes: Vec<Record>,
     /// How many there have been.
@@ -169,6 +179,9 @@ impl Job {
             cursor: 0,
             has_started: false,
             is_stopped: false,
+            is_under_way: false,
+            is_taken_over: false,
+            guidance: Vec::new(),
             notes: Vec::new(),
             noted: 0,
             tally: Tally::default(),
@@ -182,6 +195,44 @@ impl Job {
 
     pub fn is_loop(&self) -> bool {
         matches!(self.order, Order::Loop(_))
+    }
+
+    /// The run to look for in its project's store, which has one a moment before the job hears.
+    pub(super) fn likely_run(&self) -> &RunId {
+        self.actual_run.as_ref().unwrap_or(&self.run)
+    }
+
+    /// For one from the ledger that is open no more. A full disk may have kept its ending out.
+    pub(super) fn ended(mut self) -> Self {
+        if self.ending.is_none() {
+            let error = Error::unusable("the daemon could not store how the job ended");
+            self.ending = Some(Ending::of_fault(error.hint("its log says why")));
+            self.is_taken_over = self.actual_run.is_some();
+        }
+        self
+    }
+
+    /// A client's words may hold a secret, and nothing needs them once the job has ended.
+    pub(super) fn forget_texts(&mut self) {
+        self.guidance.clear();
+        if let Order::Workflow { prompt: text, .. }
+        | Order::Respond {
+            response: Response::Answer(text) | Response::Reject(text), ..
+        } = &mut self.order
+        {
+            text.clear();
+        }
+    }
+
+    /// A run that has ended is pending again while this job is about to take it on.
+    pub(super) fn show_if_owed(&self, run: &mut RunRecord) {
+        let is_as_seen = self.seen == Some((run.id.clone(), run.completed_at));
+        let was_cut_short =
+            run.state == RunState::Cancelled && !self.is_stopped && !self.is_under_way;
+        if self.ending.is_none() && (is_as_seen || was_cut_short) && run.state != RunState::Running
+        {
+            (run.state, run.outcome, run.pause) = (RunState::Pending, None, None);
+        }
     }
 
     pub(super) fn is_named(&self, name: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Finding and listing runs, across projects, with those that have yet to start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -52,17 +52,9 @@ impl Found {
         self.job.as_ref().filter(|(_, job)| job.ending.is_none()).map(|(id, _)| *id)
     }
 
-    /// A run that has ended is pending again while a job is about to take it on.
     pub fn record(&self) -> RunRecord {
         let mut record = self.record.clone();
-        let is_owed = self.job.as_ref().is_some_and(|(_, job)| {
-            let is_as_seen = job.seen == Some((record.id.clone(), record.completed_at));
-            let was_cut_short = record.state == RunState::Cancelled && !job.is_stopped;
-            job.ending.is_none() && (is_as_seen || was_cut_short)
-        });
-        if is_owed && record.state != RunState::Running {
-            (record.state, record.outcome, record.pause) = (RunState::Pending, None, None);
-        }
+        self.job.iter().for_each(|(_, job)| job.show_if_owed(&mut record));
         record
     }
 }
@@ -76,7 +68,13 @@ impl Hub {
             true => Details { run: run.clone(), ..runs::status(&found.project, run.id.as_str())? },
             false => Details { run, steps: Vec::new(), session: serde_json::Value::Null },
         };
-        let ending = found.job.and_then(|(_, job)| job.ending);
+        let ending = found.job.and_then(|(_, job)| match job.ending {
+            Some(ending) if job.is_taken_over => {
+                let at = details.run.completed_at.unwrap_or(ending.at);
+                details.run.outcome.clone().map(|outcome| Ending { outcome, fault: None, at })
+            }
+            ending => ending,
+        });
         Ok(Turn { project: found.project.root().to_owned(), details, ending })
     }
 
@@ -123,16 +121,25 @@ impl Hub {
             }
             runs.push(listed);
         }
+        self.show_owed(&mut runs);
         let has_more = sources.iter().any(|it| !it.is_empty());
         let next = serde_json::to_vec(&place).ok().filter(|_| has_more);
         Ok(Page { runs, next: next.map(|it| text::hex(&it)) })
     }
 
+    fn show_owed(&self, runs: &mut [Listed]) {
+        let state = self.state();
+        let jobs: HashMap<_, _> =
+            state.open.values().map(|it| (it.job.likely_run(), &it.job)).collect();
+        for Listed { run, .. } in runs {
+            jobs.get(&run.id).into_iter().for_each(|job| job.show_if_owed(run));
+        }
+    }
+
     pub(super) fn locate(&self, folder: Option<&Path>, name: &str) -> Reply<Found> {
         if let Some((id, job)) = self.job_of(name)? {
             let project = self.project(&job.project)?;
-            let run = job.actual_run.as_ref().unwrap_or(&job.run);
-            match (find(&project, run.as_str())?.ok(), &job.actual_run) {
+            match (find(&project, job.likely_run().as_str())?.ok(), &job.actual_run) {
                 // It has been pruned.
                 (None, Some(_)) => {}
                 (stored, _) => {

@@ -14,6 +14,8 @@ mod perform;
 mod projects;
 mod refusal;
 mod schedule;
+mod takeover;
+mod witness;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -66,8 +68,6 @@ struct State {
     open: BTreeMap<JobId, Open>,
     /// The projects for which a thread is working through tasks and loops.
     clerks: HashSet<PathBuf>,
-    /// The last loop of each project that has ended.
-    last_loops: BTreeMap<PathBuf, Job>,
     is_draining: bool,
 }
 
@@ -103,12 +103,8 @@ impl Hub {
     /// The jobs of a project that have been accepted, and whose runs have yet to start.
     pub fn waiting(&self, folder: &Path) -> Reply<Vec<Job>> {
         let root = self.root_of(folder)?;
-        let waits = |it: &&Open| {
-            let Open { job, interrupt } = it;
-            job.project == root
-                && !job.is_loop()
-                && (interrupt.is_none() || job.actual_run.is_none())
-        };
+        let waits =
+            |Open { job, .. }: &&Open| job.project == root && !job.is_loop() && !job.is_under_way;
         Ok(self.state().open.values().filter(waits).map(|it| it.job.clone()).collect())
     }
 
@@ -121,13 +117,12 @@ impl Hub {
         let mut state = self.state();
         let Some(Open { job, .. }) = state.open.get_mut(&id) else { return Ok(()) };
         change(job);
+        if job.ending.is_some() {
+            job.forget_texts();
+        }
         let saved = self.ledger.save_job(id, job.index(), job);
-        if job.ending.is_some()
-            && let Some(Open { job, .. }) = state.open.remove(&id)
-        {
-            if job.is_loop() {
-                state.last_loops.insert(job.project.clone(), job);
-            }
+        if job.ending.is_some() {
+            state.open.remove(&id);
             self.changed.notify_all();
         }
         saved
@@ -136,11 +131,11 @@ impl Hub {
     /// The open job for the run of this id, or else its last.
     fn job_of(&self, run: &str) -> Result<Option<(JobId, Job)>> {
         let state = self.state();
-        match state.open.iter().rfind(|(_, it)| it.job.is_named(run)) {
-            Some((id, open)) => Ok(Some((*id, open.job.clone()))),
-            None => self.ledger.last_job_of(run),
-        }
-        .map(|found| found.filter(|(_, job): &(_, Job)| self.serves(job) && !job.is_loop()))
+        let found = match state.open.iter().rfind(|(_, it)| it.job.is_named(run)) {
+            Some((id, open)) => Some((*id, open.job.clone())),
+            None => self.ledger.last_job_of(run)?.map(|(id, job)| (id, Job::ended(job))),
+        };
+        Ok(found.filter(|(_, job)| self.serves(job) && !job.is_loop()))
     }
 
     fn serves(&self, job: &Job) -> bool {

@@ -1,46 +1,52 @@
 //! Doing one job, or as much of it as an earlier daemon left.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::accept::last_run;
 use super::schedule::Breaks;
 use super::{Ending, Hub, Job, LoopOrder, Order, Response};
 use crate::burndown::{Plan, Summary};
-use crate::model::{
-    Error, ErrorKind, Event, Events, Outcome, Record, Result, RunId, RunState, Status,
-};
+use crate::model::{Error, ErrorKind, Event, Outcome, Result, RunId, Status};
 use crate::run::Report;
 use crate::service::Project;
 use crate::service::burn::{self, Context, Request};
 use crate::store::{JobId, Pause};
 
 impl Hub {
-    pub(super) fn perform(&self, id: JobId, job: Job, interrupt: CancellationToken) {
+    pub(super) fn perform(self: &Arc<Self>, id: JobId, job: Job, interrupt: CancellationToken) {
+        let (events, runtime) = (self.events.clone(), self.runtime.clone());
+        let context = Context { events, interrupt, runtime, person: None };
+        let secrets = self.project(&job.project).map(|it| crate::gateway::secrets(it.config()));
+        let secrets = &secrets.unwrap_or_default();
+        if let Err(error) = guarded(|| self.tidy_after(&job, &context)) {
+            self.events.warn(format!("cannot tidy up after the last daemon: {error}"));
+        }
         if self.dismiss_if_done(id, &job) {
             return;
         }
         self.settle(id, |job| job.has_started = true);
-        // Events go through a channel, so that no run waits for the hub's lock or its disk.
         let (sender, records) = mpsc::channel();
-        let sink = sender.clone();
-        let events = Events::new(move |record| _ = sink.send(Some(record)));
-        let context = Context { events, interrupt, runtime: self.runtime.clone(), person: None };
+        let context = Context { events: self.sink(id, &job, sender.clone()), ..context };
         let done = std::thread::scope(|scope| {
+            let job = &job;
             scope.spawn(move || {
-                records.iter().map_while(|it| it).for_each(|record| self.observe(id, record));
+                records.iter().map_while(|it| it).for_each(|it| self.observe(id, job, secrets, it));
             });
-            let done = catch_unwind(AssertUnwindSafe(|| self.work(id, &job, &context)));
-            let bug = || Error::unusable("the job met a bug in cloche").hint("please report it");
-            let done = done.unwrap_or_else(|_| Err(bug()));
+            // An error may quote git, an engine or a file's name, and any of them a secret.
+            let done = guarded(|| self.work(id, job, &context))
+                .map_err(|error| Error { message: secrets.redact(&error.message).into(), ..error });
             if let Err(Error { message, hints, .. }) = &done
                 && !context.interrupt.is_cancelled()
             {
-                let (message, hints) = (message.clone(), hints.clone());
-                context.events.emit(Event::Error { message, hints });
+                let event = Event::Error { message: message.clone(), hints: hints.clone() };
+                let run = self.state().open.get(&id).and_then(|it| it.job.actual_run.clone());
+                match run {
+                    Some(run) => self.report(job, &run, event),
+                    None => context.events.emit(event),
+                }
             }
             _ = sender.send(None);
             done
@@ -48,7 +54,7 @@ impl Hub {
         self.conclude(id, done, context.interrupt.is_cancelled());
     }
 
-    fn work(&self, id: JobId, job: &Job, context: &Context) -> Result<Ending> {
+    fn work(self: &Arc<Self>, id: JobId, job: &Job, context: &Context) -> Result<Ending> {
         if job.is_stopped {
             return Err(Error::interrupted());
         }
@@ -86,7 +92,7 @@ impl Hub {
     }
 
     fn run_loop(
-        &self,
+        self: &Arc<Self>,
         id: JobId,
         job: &Job,
         order: &LoopOrder,
@@ -112,45 +118,6 @@ impl Hub {
         Ok((project.overridden(&job.settings, may_land)?, warning))
     }
 
-    /// The run that has done what a task's job asks for, or is doing it, unless that is still owed.
-    pub(super) fn taken_by(&self, job: &Job) -> Result<Option<RunId>> {
-        let Some(task) = job.order.task() else { return Ok(None) };
-        let project = self.project(&job.project)?;
-        let (Some(run), Some(store)) = (last_run(&project, task)?, self.store(&project)?) else {
-            return Ok(None);
-        };
-        let is_untouched =
-            run.state != RunState::Running && job.seen == Some((run.id.clone(), run.completed_at));
-        let is_same = job.seen.as_ref().is_some_and(|(seen, _)| *seen == run.id);
-        let was_cut_short = (job.has_started || is_same)
-            && matches!(run.pause, Some(Pause::Interrupted | Pause::Approved))
-            && !store.is_asked_to_stop(&run.id)?;
-        Ok((!is_untouched && !was_cut_short).then_some(run.id))
-    }
-
-    fn observe(&self, id: JobId, record: Record) {
-        let mut state = self.state();
-        let Some(job) = state.open.get_mut(&id).map(|it| &mut it.job) else { return };
-        let is_ours = !job.is_loop() && record.task_id.as_ref() == job.order.task();
-        let is_news = is_ours && job.actual_run.is_none();
-        let is_loop = job.is_loop();
-        if record.run_id.is_none() && !is_loop {
-            job.note(record.clone());
-        }
-        drop(state);
-        match (&record.run_id, &record.event) {
-            (Some(run), _) if is_news => self.settle(id, |job| job.actual_run = Some(run.clone())),
-            (_, Event::TaskFinished(outcome)) if is_loop => {
-                let was_cut = self.shutdown.is_cancelled() && outcome.status == Status::Stopped;
-                if !was_cut {
-                    self.settle(id, |job| job.tally.add(outcome.status));
-                }
-            }
-            _ => {}
-        }
-        self.events.forward(record);
-    }
-
     fn conclude(&self, id: JobId, done: Result<Ending>, was_interrupted: bool) {
         let mut state = self.state();
         let is_draining = state.is_draining;
@@ -158,13 +125,13 @@ impl Hub {
         let is_finished = done.as_ref().is_ok_and(|it| it.outcome.status != Status::Stopped);
         if is_draining && was_interrupted && !is_finished && !open.job.is_stopped {
             // It stays open, for the next daemon.
-            open.interrupt = None;
+            (open.interrupt, open.job.is_under_way) = (None, false);
             return self.changed.notify_all();
         }
         drop(state);
-        self.settle(id, |job| {
+        self.end(id, |job| {
             job.is_stopped &= !is_finished;
-            job.ending = Some(match done {
+            match done {
                 Ok(Ending { outcome, .. }) if job.is_stopped => {
                     let outcome = Outcome { reason: STOPPED.to_owned(), ..outcome };
                     Ending { outcome, fault: None, at: Timestamp::now() }
@@ -172,17 +139,46 @@ impl Hub {
                 Err(_) if job.is_stopped => Ending::new(Status::Stopped, STOPPED),
                 Ok(ending) => ending,
                 Err(fault) => Ending::of_fault(fault),
-            });
+            }
         });
     }
+
+    /// Ends an open job as `ending` says.
+    pub(super) fn end(&self, id: JobId, ending: impl FnOnce(&mut Job) -> Ending) {
+        let open = self.state().open.get(&id).map(|it| it.job.clone());
+        let has_run = |job: &Job| {
+            let store = self.store(&*self.project(&job.project).ok()?).ok()??;
+            store.run(&job.run).ok()?.map(|it| it.id)
+        };
+        // A daemon may have died between the run's first record and the job's note of it.
+        let found = open.filter(|it| it.actual_run.is_none()).as_ref().and_then(has_run);
+        let mut owed = None;
+        self.settle(id, |job| {
+            job.actual_run = job.actual_run.take().or(found);
+            job.ending = Some(ending(job));
+            owed = (!job.guidance.is_empty()).then(|| job.clone());
+        });
+        owed.inspect(|job| self.hand_over(job));
+    }
+}
+
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        Err(Error::unusable("the job met a bug in cloche").hint("please report it"))
+    })
 }
 
 pub(super) const STOPPED: &str = "stopped by `cloche stop`";
 
-/// Whether a loop of this order would take an approved run on.
+/// Whether a loop of this order would take an approved run on. One that is idle loses nothing by
+/// stepping aside, and may never pick the run, as when its task has been closed since.
 fn lands(project: &Project, order: &LoopOrder, run: &RunId) -> Result<bool> {
     let Some(store) = project.store()? else { return Ok(false) };
     let Some(run) = store.run(run)? else { return Ok(false) };
+    if run.pause != Some(Pause::Approved) || store.running()?.iter().all(|it| it.task_id.is_none())
+    {
+        return Ok(false);
+    }
     let branch = order.branch.clone().or(project.repo()?.current_branch()).unwrap_or_default();
     crate::run::is_for(&store, &run, &branch, &project.config().workflow)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Ending, Hub, Job, Open, Order, State};
+use super::{Hub, Job, Open, Order, State};
 use crate::model::{Error, Result, text};
 use crate::service::burn::{self, Interludes};
 use crate::store::JobId;
@@ -61,6 +61,10 @@ impl Hub {
     }
 
     pub fn interrupt(&self) {
+        let mut state = self.state();
+        // Or a job that is cut before `drain` is called would end for good.
+        state.is_draining = true;
+        state.open.values_mut().for_each(|it| it.job.is_under_way = false);
         self.shutdown.cancel();
     }
 
@@ -96,7 +100,7 @@ impl Hub {
         Some((open.job.clone(), open.interrupt.insert(self.shutdown.child_token()).clone()))
     }
 
-    fn clerk(&self, root: &Path) {
+    fn clerk(self: &Arc<Self>, root: &Path) {
         loop {
             let mut state = self.state();
             let mut waiting = state.waiting_in(root);
@@ -117,22 +121,11 @@ impl Hub {
         }
     }
 
-    fn take_on(&self, id: JobId) {
+    fn take_on(self: &Arc<Self>, id: JobId) {
         let claimed = self.claim(&mut self.state(), id);
         if let Some((job, interrupt)) = claimed {
             self.perform(id, job, interrupt);
         }
-    }
-
-    /// Ends the job of a task that some loop has taken on by itself, and says whether it did.
-    pub(super) fn dismiss_if_done(&self, id: JobId, job: &Job) -> bool {
-        let Ok(Some(run)) = self.taken_by(job) else { return false };
-        let ending = Ending::new(crate::model::Status::Passed, "a loop took it on");
-        self.settle(id, |job| {
-            job.actual_run.get_or_insert(run);
-            job.ending = Some(ending);
-        });
-        true
     }
 
     /// Like [`Hub::amend`], where there is no client to tell of a fault.
@@ -156,7 +149,7 @@ impl State {
 
 /// What a project's loop steps aside for: tasks that are asked for, and its own end.
 pub(super) struct Breaks<'a> {
-    pub hub: &'a Hub,
+    pub hub: &'a Arc<Hub>,
     pub id: JobId,
     pub root: PathBuf,
     pub interrupt: &'a CancellationToken,

@@ -15,6 +15,14 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_run ON jobs (run);
 CREATE INDEX jobs_open ON jobs (id) WHERE is_open;
 CREATE INDEX jobs_runless ON jobs (id) WHERE is_runless;
+CREATE INDEX jobs_by_age ON jobs (accepted_at);
+
+-- The settings under which a task's run last started, for when it goes on after a person's response.
+CREATE TABLE run_settings (
+    run TEXT PRIMARY KEY,
+    settings TEXT NOT NULL,
+    started_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
 
 -- The first outcome of each request that is safe to send again.
 CREATE TABLE replies (

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, Params, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{json, now, to_json};
 use crate::model::{Error, Result, RunId};
@@ -111,6 +112,34 @@ impl Ledger {
         self.execute("UPDATE jobs SET is_open = 0, is_runless = 0 WHERE id = ?", [id])
     }
 
+    pub fn job<T: DeserializeOwned>(&self, id: JobId) -> Result<Option<T>> {
+        Ok(self.jobs("id = ?", [id])?.pop().map(|(_, job)| job))
+    }
+
+    pub fn last_loop_in<T: DeserializeOwned>(&self, root: &str) -> Result<Option<T>> {
+        let condition = "CASE WHEN json_valid(job) THEN job ->> '$.project' = ?
+                         AND job -> '$.order.loop' IS NOT NULL END ORDER BY id DESC LIMIT 1";
+        Ok(self.jobs(condition, [root])?.pop().map(|(_, job)| job))
+    }
+
+    pub fn set_settings(&self, run: &RunId, settings: &Value) -> Result<()> {
+        if settings.is_null() {
+            return self.execute("DELETE FROM run_settings WHERE run = ?", [run.as_str()]);
+        }
+        let sql = "INSERT OR REPLACE INTO run_settings VALUES (?, ?, ?)";
+        self.execute(sql, (run.as_str(), to_json(settings)?, now()))
+    }
+
+    /// Null if the run had none.
+    pub fn settings_of(&self, run: &RunId) -> Result<Value> {
+        let sql = "SELECT settings FROM run_settings WHERE run = ?";
+        let found = self.query(sql, [run.as_str()], |row| row.get::<_, String>(0))?.pop();
+        found.map_or(Ok(Value::Null), |it| serde_json::from_str(&it)).map_err(|cause| {
+            Error::unusable(format!("the settings of run {run} are damaged: {cause}"))
+                .hint("start its task anew")
+        })
+    }
+
     pub fn last_job_of<T: DeserializeOwned>(&self, run: &str) -> Result<Option<(JobId, T)>> {
         Ok(self.jobs("run = ? ORDER BY id DESC LIMIT 1", [run])?.pop())
     }
@@ -138,6 +167,7 @@ impl Ledger {
     pub fn forget_before(&self, cutoff: Timestamp) -> Result<()> {
         let cutoff = [cutoff.as_millisecond()];
         self.execute("DELETE FROM replies WHERE given_at < ?", cutoff)?;
+        self.execute("DELETE FROM run_settings WHERE started_at < ?", cutoff)?;
         self.execute("DELETE FROM jobs WHERE accepted_at < ? AND NOT is_open", cutoff)
     }
 
