@@ -117,7 +117,9 @@ pub fn rows(list: &str, lines: &[TaskLine], links: &Links) -> Markup {
                         a.name data-row href=(links.task(&task.id)) { (parts::title(&task.title)) }
                         .meta {
                             span.id { (parts::word(task.id.as_str())) }
-                            @if !why.is_empty() { span.why { (parts::inline(&text::one_line(why, 200))) } }
+                            @if let Some(why) = why.split("\n\n").find(|it| !it.is_empty()) {
+                                span.why { (parts::inline(&text::one_line(why, 200))) }
+                            }
                         }
                     }
                     .tags {

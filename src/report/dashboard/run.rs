@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::frame::Tab;
 use super::parts::{self, Tone};
-use super::view::Run;
+use super::view::{Need, Run};
 use super::{Links, Page, ask, diff, graph, steps};
 use crate::model::{Outcome, Result, RunState, Tokens, Verdict, dollars};
 use crate::store::RunRecord;
@@ -116,7 +116,7 @@ fn steering(run: &RunRecord, links: &Links) -> Markup {
 }
 
 /// What the steps have written to the session.
-fn conclusions(Run { session, run, .. }: &Run) -> Markup {
+fn conclusions(Run { session, run, ask, .. }: &Run) -> Markup {
     let has_passed = run.state == RunState::Succeeded;
     let words = |key: &str| match &session[key] {
         Value::Null => None,
@@ -146,10 +146,11 @@ fn conclusions(Run { session, run, .. }: &Run) -> Markup {
                 .pad.verdict {
                     (tone.badge(verdict.as_str()))
                     @if let Some(notes) = &notes { (parts::prose(notes)) }
-                    @else if let Some(failure) = &failure { (parts::setback(failure)) }
+                    @else if tone != Tone::Good { p.soft { "Its step's log says why." } }
                 }
             }))
-        } @else if let Some(failure) = &failure {
+        }
+        @if let Some(failure) = failure.as_ref().filter(|_| ask.as_ref().is_none_or(|it| it.need != Need::Release)) {
             (parts::panel("failure", "Last failure", html! {}, html! { .pad { (parts::setback(failure)) } }))
         }
         @for (id, heading, words) in texts {
