@@ -33,7 +33,7 @@ impl From<ErrorKind> for Exit {
     fn from(kind: ErrorKind) -> Self {
         match kind {
             ErrorKind::Usage => Self::Usage,
-            ErrorKind::Unusable | ErrorKind::Lost => Self::Unusable,
+            ErrorKind::Unusable => Self::Unusable,
             ErrorKind::Refused => Self::NotLanded,
             ErrorKind::Limit => Self::Limit,
             ErrorKind::Interrupted => Self::Interrupted,

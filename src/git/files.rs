@@ -9,6 +9,7 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
+use crate::model::threads::on_threads;
 use crate::model::{Error, Result};
 
 /// A folder with this many entries is worth a second thread.
@@ -132,11 +133,8 @@ pub(super) fn list(folder: &Path) -> Result<Vec<(Vec<u8>, Metadata)>> {
     if entries.len() < CROWDED {
         return look_at(&entries).at("read", folder);
     }
-    let (ours, theirs) = entries.split_at(entries.len() / 2);
-    let halves = std::thread::scope(|scope| {
-        let other = scope.spawn(|| look_at(theirs));
-        [look_at(ours), other.join().unwrap_or_else(|it| std::panic::resume_unwind(it))]
-    });
+    let halves = <[_; 2]>::from(entries.split_at(entries.len() / 2));
+    let halves = on_threads(2, |half| look_at(halves[half]));
     let halves = halves.into_iter().collect::<io::Result<Vec<_>>>().at("read", folder)?;
     Ok(halves.into_iter().flatten().collect())
 }
@@ -167,12 +165,5 @@ pub(super) fn sync(path: &Path) -> Result<()> {
 pub(super) fn sync_all(paths: &[&Path]) -> Result<()> {
     const THREADS: usize = 6;
     let share = |first| paths.iter().skip(first).step_by(THREADS).try_for_each(|path| sync(path));
-    std::thread::scope(|scope| {
-        let others: Vec<_> =
-            (1..THREADS.min(paths.len())).map(|it| scope.spawn(move || share(it))).collect();
-        let join = |it: std::thread::ScopedJoinHandle<_>| {
-            it.join().unwrap_or_else(|it| std::panic::resume_unwind(it))
-        };
-        share(0).and(others.into_iter().try_for_each(join))
-    })
+    on_threads(THREADS.min(paths.len()), share).into_iter().collect()
 }

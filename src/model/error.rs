@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Marks a lost sandbox, which to callers is `Unusable` like any other fault of the machine.
+const LOST: &str = "this may pass: run the same command again";
+
 /// Whose problem it is. The command line turns this into the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -23,8 +26,6 @@ pub enum ErrorKind {
     Refused,
     /// A person asked us to stop.
     Interrupted,
-    /// A sandbox, or the way to it, went away. A new one may do. Never a verdict on a task.
-    Lost,
 }
 
 /// A fault of a model provider or hosted service that time can mend.
@@ -58,8 +59,20 @@ impl Error {
         Self::new(ErrorKind::Unusable, message)
     }
 
-    pub fn lost(message: impl Display) -> Self {
-        Self::new(ErrorKind::Lost, message)
+    /// A sandbox, or the way to it, went away. A new one may do.
+    pub(crate) fn lost(message: impl Display) -> Self {
+        Self::unusable(message).hint(LOST)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.hints.iter().any(|it| it == LOST)
+    }
+
+    /// The same error, as one after which a new sandbox is tried or not.
+    pub(crate) fn with_loss(mut self, is_lost: bool) -> Self {
+        self.hints.retain(|it| it != LOST);
+        self.hints.extend(is_lost.then(|| LOST.to_owned()));
+        self
     }
 
     pub fn interrupted() -> Self {

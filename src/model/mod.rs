@@ -7,6 +7,7 @@ mod outcome;
 mod secrets;
 mod task;
 pub mod text;
+pub(crate) mod threads;
 pub(crate) mod trace;
 mod usage;
 

@@ -19,7 +19,7 @@ use super::checkpoint::Checkpoint;
 use super::flow::{Cue, Position};
 use super::guidance::Cutter;
 use super::step::{Begun, Over, Turn};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use crate::sandbox::Exit;
 use crate::workflow::{Action, Step};
 use crate::workshop::Losses;
@@ -60,7 +60,7 @@ impl<'a> Run<'a> {
         let (mut losses, mut lost_after) = (Losses::default(), None);
         loop {
             let error = match self.work_until_fault() {
-                Err(error) if error.kind == ErrorKind::Lost => error,
+                Err(error) if error.is_lost() => error,
                 other => return other,
             };
             let Some(Ok(mut stored)) = self.runner.store.checkpoint::<Checkpoint>(&self.id)? else {

@@ -394,7 +394,7 @@ impl<'a> Run<'a> {
             let word = match error.kind {
                 ErrorKind::Interrupted => "interrupted",
                 ErrorKind::Refused => "refused",
-                ErrorKind::Lost => "lost",
+                _ if error.is_lost() => "lost",
                 _ => "error",
             };
             // If this fails too, the step shows as uncertain.

@@ -18,7 +18,7 @@ use super::stream::{Fault, Mirrors, Return, Sieve};
 use super::tunnels::Tunnels;
 use super::wire::{self, Kind};
 use super::{Command, Exit, Limits, Output, Spec, Stream};
-use crate::model::{Error, ErrorKind, Result, text};
+use crate::model::{Error, Result, text};
 
 /// How long a sandbox may take to start.
 pub const START_DEADLINE: Duration = Duration::from_secs(60);
@@ -113,7 +113,7 @@ impl Session {
             (spec.resolved()?, [environment::of_trust(&workspace), shared.clone()]);
         let session =
             Self::open(link, Places { workspace, home, exchange }, &shared.concat()).await;
-        let mut session = session.map_err(|error| Error { kind: ErrorKind::Lost, ..error })?;
+        let mut session = session.map_err(|error| error.with_loss(true))?;
         let mut link = session.take_link()?;
         link.keep_alive();
         let opened = Mirrors::open(&mut link, &spec, &session.places, &mounts).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::Workshop;
-use crate::model::{Error, ErrorKind, Events, Result};
+use crate::model::{Error, Events, Result};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -25,7 +25,7 @@ impl Losses {
         events: &Events,
         cancel: &CancellationToken,
     ) -> Result<()> {
-        if error.kind != ErrorKind::Lost {
+        if !error.is_lost() {
             return Err(error);
         }
         if cancel.is_cancelled() {
@@ -35,11 +35,11 @@ impl Losses {
         let most = budgets.max_retries;
         // The next would go the same way, and each pays for the agent again.
         if self.0 > 0 && error.message.contains("OOMKilled") {
-            return Err(Error { kind: ErrorKind::Unusable, ..error }.hint("raise `sandbox.memory`"));
+            return Err(error.with_loss(false).hint("raise `sandbox.memory`"));
         }
         if self.0 >= most {
             let hint = format!("{what} has had its {most} retries (`budgets.max_retries`)");
-            return Err(Error { kind: ErrorKind::Unusable, ..error }.hint(hint));
+            return Err(error.with_loss(false).hint(hint));
         }
         let delay = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(self.0)).min(LONGEST_DELAY);
         // So that workers do not all come back at once.

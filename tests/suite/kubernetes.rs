@@ -202,7 +202,7 @@ impl<F: FnOnce(&str) + Send> Output for Meddler<F> {
 async fn loss(rig: &mut Rig, script: &str, meddle: impl FnOnce(&str) + Send) -> String {
     let command = Command::shell(&format!("hostname; {script}"));
     let error: Error = rig.session.exec(command, &mut Meddler(Some(meddle))).await.unwrap_err();
-    assert_eq!(error.kind, ErrorKind::Lost, "{error}");
+    assert!(error.is_lost() && error.kind == ErrorKind::Unusable, "{error}");
     error.message
 }
 

@@ -236,7 +236,7 @@ async fn damage_on_the_way_runs_nothing_and_changes_nothing() {
     let before = picture(&machine.spec.workspace);
     let mut far = Far::start(&machine, "first").await.unwrap();
     let error = far.sh("rm old; echo fine >new; echo doomed back >~/file").await.unwrap_err();
-    assert_eq!(error.kind, ErrorKind::Lost);
+    assert!(error.is_lost() && error.kind == ErrorKind::Unusable, "{error}");
     assert_has(&error.message, "files were damaged");
     assert_eq!(picture(&machine.spec.workspace), before);
     assert_eq!(fs::read_dir(&machine.site.cache_dir).unwrap().count(), 3);
@@ -330,7 +330,7 @@ async fn a_relay_that_lies_changes_nothing_on_the_host() {
     ]);
     for (told, content, reason) in lies {
         let error = attempt([vec![gone("folder/old")], told].concat(), content).await.unwrap_err();
-        assert_eq!(error.kind, ErrorKind::Lost);
+        assert!(error.is_lost() && error.kind == ErrorKind::Unusable, "{error}");
         assert_has(&error.message, reason);
         assert_eq!(picture(&machine.site.cache_dir), before, "{reason}");
     }

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use crate::git::files::{self, as_path};
 use crate::git::tree::join;
 use crate::model::Result;
+use crate::model::threads;
 
 const MOST_THREADS: usize = 8;
 /// A level with fewer folders than this is listed sooner than a thread starts.
@@ -56,15 +56,6 @@ fn list_all(root: &Path, folders: &[Vec<u8>]) -> Vec<(Vec<u8>, Listing)> {
         let listed = mine.filter_map(|at| Some((at.clone(), list(&root.join(as_path(at))).ok()?)));
         listed.collect::<Vec<_>>()
     };
-    let threads = match (folders.len() / FOLDERS_FOR_A_THREAD).min(MOST_THREADS) {
-        0 | 1 => 1,
-        wanted => wanted.min(thread::available_parallelism().map_or(1, usize::from)),
-    };
-    thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-        work()
-            .into_iter()
-            .chain(others.into_iter().filter_map(|it| it.join().ok()).flatten())
-            .collect()
-    })
+    let threads = threads::up_to((folders.len() / FOLDERS_FOR_A_THREAD).min(MOST_THREADS));
+    threads::on_threads(threads, |_| work()).into_iter().flatten().collect()
 }

@@ -25,7 +25,7 @@ use super::orphans::Marks;
 use super::session::inside;
 use super::{DOCKERFILE, Mount, STAND_IN_FOR_ROOT, Sandbox, Session, Setting, Spec, support};
 use crate::config::SandboxKind;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 
 /// Where the manifests are that hints refer to.
 const MANIFESTS: &str = "cloche's deploy/kubernetes";
@@ -71,7 +71,7 @@ impl Pods {
         let tried = tried.await;
         launcher.settle().await;
         // Nothing has been started that a new pod could go on with.
-        let (found, policy_lag) = tried.map_err(|it| Error { kind: ErrorKind::Unusable, ..it })?;
+        let (found, policy_lag) = tried.map_err(|it| it.with_loss(false))?;
         if !policy_lag.is_zero() {
             events.warn(format!(
                 "the cluster cuts a new pod off only after a while, so each pod waits {} s before \

@@ -41,11 +41,11 @@ impl Ground {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error.kind {
-            _ if error.outage.is_some() => Ground::Unavailable,
+            _ if error.outage.is_some() || error.is_lost() => Ground::Unavailable,
             ErrorKind::Usage => Ground::InvalidRequest,
             ErrorKind::Refused | ErrorKind::Limit => Ground::Conflict,
             ErrorKind::Unusable => Ground::Unusable,
-            ErrorKind::Interrupted | ErrorKind::Lost => Ground::Unavailable,
+            ErrorKind::Interrupted => Ground::Unavailable,
         }
         .because(error)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{lines, parse};
+use crate::model::threads;
 use crate::model::{Result, Task};
 use crate::tracker::Backlog;
 
@@ -70,18 +71,15 @@ fn map_in_threads<T: Sync, U: Send>(
     most: usize,
     map: impl Fn((usize, &T)) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let size = items.len().div_ceil(if most > 1 { most.min(cores()) } else { 1 }).max(1);
-    let part = |start: usize| -> Result<Vec<U>> {
-        items.iter().enumerate().skip(start).take(size).map(&map).collect()
+    let size = items.len().div_ceil(threads::up_to(most)).max(1);
+    let part = |number: usize| -> Result<Vec<U>> {
+        items.iter().enumerate().skip(number * size).take(size).map(&map).collect()
     };
-    std::thread::scope(|scope| {
-        let starts = (size..items.len()).step_by(size);
-        let others: Vec<_> = starts.map(|start| scope.spawn(move || part(start))).collect();
-        let mut all = part(0)?;
-        for other in others {
-            all.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-        }
-        Ok(all)
-    })
+    let mut parts = threads::on_threads(items.len().div_ceil(size), part).into_iter();
+    // The first is added to and not copied, as it may be large.
+    let mut all = parts.next().transpose()?.unwrap_or_default();
+    for part in parts {
+        all.extend(part?);
+    }
+    Ok(all)
 }
