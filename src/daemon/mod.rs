@@ -1,4 +1,4 @@
-//! The transports over a [`Hub`]: gRPC, WebSocket and the dashboard on one listener, and the client.
+//! The transports over a hub: gRPC, WebSocket and the dashboard on one listener, and the client.
 
 mod address;
 mod client;
@@ -11,9 +11,6 @@ mod token;
 mod web;
 mod ws;
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use futures_util::{Stream, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
 
@@ -23,8 +20,8 @@ pub use self::server::{Access, Server};
 pub use self::tls::Identity;
 pub use self::token::Token;
 use crate::model::{Error, Result, text};
-use crate::service::hub::{Follower, Hub, Reply};
-use crate::service::logs::{self, Extent, Item};
+use crate::service::hub::{Follower, Reply};
+use crate::service::logs::{self, Item};
 
 /// The messages and stubs of `proto/cloche/v1/cloche.proto`.
 pub mod proto {
@@ -53,16 +50,6 @@ async fn blocking<T: Send + 'static>(
 /// The same, keeping the ground of a refusal.
 async fn asking<T: Send + 'static>(work: impl FnOnce() -> Reply<T> + Send + 'static) -> Reply<T> {
     blocking(|| Ok(work())).await?
-}
-
-/// A run's whole log, replayed and then followed.
-pub fn follow(
-    hub: Arc<Hub>,
-    folder: Option<PathBuf>,
-    run: String,
-) -> impl Stream<Item = Result<Item>> {
-    let open = move || Ok(hub.follower(folder.as_deref(), &run, Extent::Follow, false)?);
-    stream::once(blocking(open)).map_ok(items).try_flatten()
 }
 
 /// Nothing is read until the reader wants it, so a slow one costs one batch of memory.

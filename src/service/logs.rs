@@ -106,11 +106,6 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn open(project: &Project, name: &str) -> Result<Self> {
-        let (store, run) = runs::find(project, name)?;
-        Self::of(project, Arc::new(store), &run, Extent::Follow)
-    }
-
     pub(super) fn of(
         project: &Project,
         store: Arc<Store>,

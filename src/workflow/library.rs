@@ -161,6 +161,12 @@ impl Library {
         Ok(Arc::new(workflow))
     }
 
+    /// The project's own workflows that a name can reach, less those with faults.
+    pub fn own(&self) -> Vec<Arc<Workflow>> {
+        let entries = self.entries.iter().filter(|it| !it.source.is_builtin && self.is_first(it));
+        entries.filter_map(|it| self.get(it.name()).ok()).collect()
+    }
+
     /// Checks every file, and the built-ins that none of them hides.
     pub fn validate(&self) -> Report {
         let entries = self.entries.iter().filter(|it| !it.source.is_builtin || self.is_first(it));

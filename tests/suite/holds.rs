@@ -58,6 +58,19 @@ fn what_cloche_ci_git_or_an_agent_obeys_is_held() {
 }
 
 #[test]
+fn what_a_workflow_names_is_held_while_another_one_runs() {
+    let workflow = r#"workflow other {
+        step do { prompt = file("ask/do.md") } step lint { run = "sh lint.sh" }
+        do:success -> lint lint:success -> done
+    }"#;
+    let world = World::new().file("lint.sh", "true\n").file("ask/do.md", "Do it.\n");
+    all_held(
+        world.file(".cloche/other.cloche", workflow),
+        &[("echo >> lint.sh", "`lint.sh`"), ("echo >> ask/do.md", "`ask/do.md`")],
+    );
+}
+
+#[test]
 fn what_is_obeyed_by_way_of_a_link_or_a_setting_is_held() {
     let world = World::new();
     world.sh("mkdir real bin data; touch real/rules.md real/check.sh real/hook shared.gitconfig

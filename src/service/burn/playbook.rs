@@ -59,45 +59,57 @@ impl Playbook {
             config.gate()?;
         }
         let skills = Skills::discover(library.root())?;
-        let program = Program::load(&library.with_skills(skills.names()), name)?;
-        let (mut roles, mut commands) = (Vec::new(), config.sandbox.setup.clone());
-        let mut agents: Vec<_> = config.agents.values().cloned().collect();
-        for (workflow, step) in program.steps() {
+        let library = library.with_skills(skills.names());
+        let (program, mut roles) = (Program::load(&library, name)?, Vec::new());
+        for (workflow, step) in program.steps().filter(|_| purpose != Purpose::Landing) {
             let place = format!("workflow `{}`", workflow.name);
-            if let Action::Script { run } | Action::Poll { run, .. } = &step.action {
-                commands.push(run.clone());
+            check(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
+            let venue = venue(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
+            step.skills.iter().try_for_each(|it| skills.get(it).map(drop))?;
+            let agents = config.with_fallbacks(agents_for(config, workflow, step)?);
+            for (name, settings) in &agents {
+                budget::check_enforceable(config, name, settings)?;
             }
-            commands.extend(step.skip.iter().chain(&step.usage_command).cloned());
-            agents.extend(named_agents(config, &step.agent).into_iter().map(|(_, it)| it));
-            if purpose != Purpose::Landing {
-                check(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
-                let venue =
-                    venue(config, workflow, step, purpose).map_err(|it| it.context(&place))?;
-                step.skills.iter().try_for_each(|it| skills.get(it).map(drop))?;
-                let agents = config.with_fallbacks(agents_for(config, workflow, step)?);
-                for (name, settings) in &agents {
-                    budget::check_enforceable(config, name, settings)?;
-                }
-                roles.push(Role {
-                    workflow: workflow.name.clone(),
-                    step: step.name.clone(),
-                    venue,
-                    agents,
-                });
-            }
+            roles.push(Role {
+                workflow: workflow.name.clone(),
+                step: step.name.clone(),
+                venue,
+                agents,
+            });
         }
-        commands.extend(config.hooks.commands.values().flatten().cloned());
-        commands.extend(config.gate.iter().flatten().map(|it| it.run.clone()));
-        commands.extend(
-            (agents.iter().flat_map(AgentConfig::commands))
-                .filter_map(|cmd| shlex::try_join(cmd.iter().map(|it| &**it)).ok()),
-        );
         let protected = match project {
-            Some(project) => project.protected(&program.root.files, &commands)?,
+            Some(project) => protected(project, config, &program, &library)?,
             None => Protected::new(&[], [], [])?,
         };
         Ok(Self { program, protected, skills, roles })
     }
+}
+
+/// It covers what any of the project's workflows names, or a run of one could rewrite the next.
+fn protected(
+    project: &Project,
+    config: &Config,
+    program: &Program,
+    library: &Library,
+) -> Result<Protected> {
+    let own = library.own();
+    let files: Vec<_> = own.iter().chain([&program.root]).flat_map(|it| it.files.clone()).collect();
+    let mut commands = config.sandbox.setup.clone();
+    let mut agents: Vec<_> = config.agents.values().cloned().collect();
+    for step in program.steps().map(|(_, step)| step).chain(own.iter().flat_map(|it| &it.steps)) {
+        if let Action::Script { run } | Action::Poll { run, .. } = &step.action {
+            commands.push(run.clone());
+        }
+        commands.extend(step.skip.iter().chain(&step.usage_command).cloned());
+        agents.extend(named_agents(config, &step.agent).into_iter().map(|(_, it)| it));
+    }
+    commands.extend(config.hooks.commands.values().flatten().cloned());
+    commands.extend(config.gate.iter().flatten().map(|it| it.run.clone()));
+    commands.extend(
+        (agents.iter().flat_map(AgentConfig::commands))
+            .filter_map(|cmd| shlex::try_join(cmd.iter().map(|it| &**it)).ok()),
+    );
+    project.protected(&files, &commands)
 }
 
 /// All that `config` lacks for a loop to run `workflow`, but the gate.
