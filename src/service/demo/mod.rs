@@ -31,6 +31,7 @@ const PROJECT: &[(&str, &str)] = embed![
     "lib/version.sh",
     "commands/bump.sh",
     "commands/valid.sh",
+    "data/SHA256",
     "tests/run.sh",
     "tests/bump_test.sh",
     "tests/valid_test.sh",
@@ -131,6 +132,7 @@ fn config(options: &Options, image: Option<&str>) -> String {
 gate: [sh tests/run.sh]
 workflow: pdca
 budgets: {{ max_iterations: 2 }}
+protect: [data/SHA256]
 agents:
 {agent}
 sandbox:
