@@ -44,6 +44,15 @@ pub fn check_committed(script: &str, is_program: bool, context: &Context<'_>) ->
             return Err(Error::unusable(format!("`{script}` is not committed as executable"))
                 .hint(format!("run `chmod +x {script}`, and commit that")));
         }
+        let blob = tree.get_path(&path).and_then(|it| repository.find_blob(it.id()));
+        let has_crlf = blob.is_ok_and(|it| {
+            it.content().split(|byte| *byte == b'\n').next().is_some_and(|it| it.ends_with(b"\r"))
+        });
+        if has_crlf && (is_program || script.ends_with(".sh")) {
+            context.events.warn(format!(
+                "`{script}` has Windows line endings, which break a script; commit it with LF"
+            ));
+        }
         if repository.status_file(&path).is_ok_and(|status| !status.is_empty()) {
             let warning =
                 format!("`{script}` has uncommitted edits; its committed version will run");

@@ -2,6 +2,7 @@
 
 use crate::gate::{Colour, Trial};
 use crate::gateway::Gateway;
+use crate::git::Repo;
 use crate::landing::Target;
 use crate::model::{Error, Result, text};
 use crate::run::Runner;
@@ -11,7 +12,21 @@ const LONGEST_OUTPUT: usize = 6000;
 
 pub fn check_base(runner: &Runner, target: &Target) -> Result<()> {
     let failure = judge(runner, target, false)?;
-    failure.map_or(Ok(()), |it| Err(red_base(it, &target.branch, &runner.workshop.gateway)))
+    let Some(failure) = failure else { return Ok(()) };
+    let error = red_base(failure, &target.branch, &runner.workshop.gateway);
+    Err(name_uncommitted(error, &target.repo))
+}
+
+/// Work that was never committed is the likeliest cause of a base that is red only for us.
+pub(crate) fn name_uncommitted(mut error: Error, repo: &Repo) -> Error {
+    let mut paths = repo.uncommitted().unwrap_or_default();
+    // These are read from the checkout, committed or not.
+    paths.retain(|it| !it.starts_with(".norma/") && !it.starts_with(".beads/"));
+    if !paths.is_empty() {
+        let paths = text::some_of(&paths);
+        error.hints.insert(0, format!("not committed, so not in the gate: {paths}"));
+    }
+    error
 }
 
 pub fn red_base(Failure { summary, output }: Failure, branch: &str, gateway: &Gateway) -> Error {

@@ -13,6 +13,7 @@ mod watch;
 
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::base::name_uncommitted;
 pub use self::base::{check_base, red_base};
 pub(crate) use self::dispatch::run_leg;
 pub use self::dispatch::{next_pick, run};

@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::args::{self, DemoAgent, How, Loop, Settings};
+use super::fit::Width;
 use super::out::{self, cell};
 use super::progress::Progress;
 use super::{Call, Exit, exit, summary};
@@ -90,7 +91,7 @@ impl Call {
             })?,
         };
         if !self.json {
-            out::text(&summary::of_run(&report))?;
+            summary::print(&summary::of_run(&report), true)?;
         }
         Ok(match &report.fault {
             Some(fault) => exit::fail(fault),
@@ -125,6 +126,7 @@ impl Call {
                 }
                 Some(surprise) => format!("That is not as it should be: {surprise}."),
             };
+            let verdict = Width::of(&console::Term::stdout()).wrap(&verdict, 2);
             format!("\n{verdict}\nLook around: cd {} && git log --stat", cell(folder.display()))
         })?;
         Ok(match exit {
@@ -136,7 +138,7 @@ impl Call {
 
     fn conclude(&self, summary: &Summary) -> Result<Exit> {
         if !self.json {
-            out::text(&summary::of(summary))?;
+            summary::print(&summary::of(summary), !summary.reports.is_empty())?;
         }
         Ok(exit::after(summary))
     }

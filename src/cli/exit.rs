@@ -46,14 +46,18 @@ pub fn fail(error: &Error) -> Exit {
     // A workflow's diagnostics come with labels of their own.
     let message = error.message.strip_prefix("error: ").unwrap_or(&error.message);
     out::progress(&format!("{label} {}", text::printable(message.trim_end())));
-    for hint in &error.hints {
-        out::progress(&format!("{} {}", style("hint:").cyan().for_stderr(), text::printable(hint)));
-    }
+    error.hints.iter().for_each(|it| hint(it));
     error.kind.into()
+}
+
+pub fn hint(hint: &str) {
+    out::progress(&format!("{} {}", style("hint:").cyan().for_stderr(), text::printable(hint)));
 }
 
 pub fn after(summary: &Summary) -> Exit {
     match &summary.error {
+        // The summary has said so, and it is what the user asked for.
+        Some(error) if error.kind == ErrorKind::Interrupted => Exit::Interrupted,
         Some(error) => fail(error),
         None if summary.is_all_done() => Exit::Success,
         None => Exit::NotLanded,

@@ -8,6 +8,9 @@ use jiff::Timestamp;
 use super::out::{cell, span};
 use crate::model::{Event, Level, Outcome, Record, RunId, Status, text};
 
+/// The summary and the logs have the rest.
+const LONGEST_COMMAND: usize = 40;
+
 #[derive(Default)]
 pub struct Lines {
     /// When each step that is running started.
@@ -26,7 +29,8 @@ impl Lines {
                 text::count(*workers, "worker")
             ),
             Event::TaskStarted { title, reason } => {
-                format!("started \"{}\" ({})", cell(title), cell(reason))
+                let reason = on_stderr().dim().apply_to(format!("({})", cell(reason)));
+                format!("started \"{}\" {reason}", cell(title))
             }
             Event::StepStarted { step_name, iteration, .. } => {
                 self.started.insert((record.run_id.clone(), step_name.clone()), record.timestamp);
@@ -54,7 +58,7 @@ impl Lines {
                     text::one_line(message, 2000)
                 )
             }
-            Event::Log { level: Level::Info, message } => text::one_line(message, 2000),
+            Event::Log { level: Level::Info, message } => brief(&text::one_line(message, 2000)),
             Event::Log { level: Level::Detail, message } if record.run_id.is_none() => {
                 format!("  {}", cell(message))
             }
@@ -91,8 +95,17 @@ pub fn status(status: Status, style: Style) -> StyledObject<&'static str> {
 fn detail(outcome: &Outcome) -> String {
     match &outcome.commit {
         Some(commit) => format!("as {}", short(commit)),
-        None => format!("- {}", cell(&outcome.reason)),
+        None => format!("- {}", cell(brief(&outcome.reason))),
     }
+}
+
+/// Cuts the command short in a line such as "the gate command `…` exited with code 1".
+fn brief(line: &str) -> String {
+    let cut = line.split_once(" command `").and_then(|(before, rest)| {
+        let (command, after) = rest.split_once("` ")?;
+        Some(format!("{before} command `{}` {after}", text::one_line(command, LONGEST_COMMAND)))
+    });
+    cut.unwrap_or_else(|| line.to_owned())
 }
 
 pub fn short(commit: &str) -> String {

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use console::Term;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::fit::Width;
 use super::lines::{self, Lines};
 use super::out::{self, cell};
 use crate::model::{Event, Level, Record, RunId};
@@ -105,7 +107,7 @@ impl Live {
                     | Event::LandingQueued { .. }
             );
         if !is_passing && let Some(line) = self.lines.of(record) {
-            let _ = self.bars.println(line);
+            let _ = self.bars.println(Width::of(&Term::stderr()).wrap(&line, 2));
         }
         match (&record.run_id, &record.event) {
             (Some(run), _) => self.follow(run, record),
@@ -113,7 +115,7 @@ impl Live {
                 return self.overall.set_message(cell(message));
             }
             (None, Event::LoopStarted { .. }) => {
-                self.overall.set_style(style("  {bar:20.cyan} {pos}/{len} {elapsed} {wide_msg}"));
+                self.overall.set_style(style("  {bar:16.cyan} {pos}/{len} {elapsed} {wide_msg}"));
             }
             (None, Event::Backlog { ready, blocked }) => self.left = (ready + blocked) as u64,
             _ => return,
@@ -124,7 +126,10 @@ impl Live {
         let done = self.landed + self.not_landed;
         self.overall.set_length(done + self.runs.len() as u64 + self.left);
         self.overall.set_position(done);
-        self.overall.set_message(format!("{} landed, {} not", self.landed, self.not_landed));
+        self.overall.set_message(match self.not_landed {
+            0 => format!("{} landed", self.landed),
+            others => format!("{} landed, {others} did not", self.landed),
+        });
     }
 
     fn follow(&mut self, id: &RunId, record: &Record) {

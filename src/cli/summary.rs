@@ -1,14 +1,25 @@
 //! The end of a loop: what landed, what did not and why, and what to do next.
 
-use console::Style;
+use console::{Style, Term};
 
+use super::fit::Width;
 use super::lines::{short, status};
 use super::out::{self, cell};
 use crate::burndown::Summary;
-use crate::model::{Status, TaskId, text};
+use crate::model::{ErrorKind, Result, Status, TaskId, text};
 use crate::run::Report;
 
 const MOST_PASSED_OVER: usize = 10;
+
+/// Prints a summary, with a gap after the progress lines of any runs.
+pub fn print(summary: &str, follows_runs: bool) -> Result<()> {
+    if follows_runs {
+        out::progress("");
+    }
+    // What is indented has a label, such as `why:`, and goes on past that.
+    let indent_of = |line: &str| if line.starts_with(' ') { "  why:  ".len() } else { 2 };
+    out::text(&Width::of(&Term::stdout()).wrap_all(summary, indent_of))
+}
 
 pub fn of(summary: &Summary) -> String {
     let (landed, others): (Vec<_>, Vec<_>) =
@@ -78,12 +89,17 @@ fn totals(summary: &Summary) -> String {
         delivered => format!("{delivered} delivered"),
     };
     let mut text = format!("{done}, {failed} failed, {stopped} stopped");
-    if summary.error.is_none() {
-        text += &format!("; {}", summary.reason);
+    match &summary.error {
+        None => text += &format!("; {}", summary.reason),
+        Some(error) if error.kind == ErrorKind::Interrupted => text += "; interrupted",
+        Some(_) => {}
     }
+    let is_idle = summary.reports.is_empty() && summary.passed_over.is_empty();
     if summary.ready > 0 {
         let ready = text::count(summary.ready, "more task");
         text += &format!(".\n{ready} could start: run `cloche loop --continue`");
+    } else if is_idle && summary.error.is_none() {
+        text += ".\n`cloche task list` shows the backlog, and `cloche task add TITLE` adds to it";
     }
     text + "."
 }

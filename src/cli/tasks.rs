@@ -17,7 +17,8 @@ impl Call {
         let is_open = status.is_some_and(|it| !it.eq_ignore_ascii_case("closed"));
         let scope = if is_open { Scope::Unfinished } else { Scope::All };
         let backlog = tasks::backlog(&self.project()?, scope)?;
-        self.show(&tasks::list(&backlog, status)?, |tasks| table(tasks, "No tasks."))?;
+        let if_none = "No tasks. `cloche task add TITLE` adds one.";
+        self.show(&tasks::list(&backlog, status)?, |tasks| table(tasks, if_none))?;
         // Freeing a large backlog takes longer than printing it, and we are about to exit.
         std::mem::forget(backlog);
         Ok(())

@@ -122,6 +122,20 @@ fn explain(source: &str, cause: &serde_yaml::Error) -> Fault {
     if let Some(line) = line_where(&|_, text| text.starts_with("<<<<<<< ")) {
         return Fault::new(line, "a merge conflict starts here").hint("resolve it");
     }
+    // With no space after its colon a key is plain text, and the parser stumbles further on.
+    let is_glued = |text: &str| {
+        text.trim_start().split_once(':').is_some_and(|(key, value)| {
+            key.chars().all(|c| c.is_ascii_lowercase() || c == '_')
+                && value.starts_with(|c: char| !c.is_whitespace() && c != '/')
+        })
+    };
+    let symptoms = ["more than one document", "expected ':'", "mapping values are not allowed"];
+    if symptoms.iter().any(|it| message.contains(it))
+        && line_where(&|_, text| text.starts_with("---")).is_none()
+        && let Some(line) = line_where(&|_, text| is_glued(text))
+    {
+        return Fault::new(line, "a key's colon has no space after it").hint("add one");
+    }
     if message.contains("more than one document") {
         let first = line_where(&|_, text| text.starts_with(char::is_alphanumeric)).unwrap_or(1);
         let line = line_where(&|line, text| line > first && text.starts_with("---"));

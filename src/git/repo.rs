@@ -200,6 +200,15 @@ impl Repo {
         Ok(self.git()?.is_path_ignored(path)?)
     }
 
+    /// The paths at which the checkout differs from HEAD. A new folder counts as one.
+    pub(crate) fn uncommitted(&self) -> Result<Vec<String>> {
+        let git = self.git()?;
+        let mut options = git2::StatusOptions::new();
+        let statuses =
+            git.statuses(Some(options.include_untracked(true).exclude_submodules(true)))?;
+        Ok(statuses.iter().map(|it| String::from_utf8_lossy(it.path_bytes()).into()).collect())
+    }
+
     /// The user's own ignore patterns, which no commit holds: global ones, then this clone's.
     pub(super) fn private_ignores(&self) -> Result<Vec<u8>> {
         let configured = self.git()?.config()?.get_path("core.excludesFile").ok();

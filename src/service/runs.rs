@@ -110,7 +110,8 @@ fn unknown(name: &str, matches: usize) -> Error {
         0 => format!("there is no run `{shown}`"),
         _ => format!("{matches} runs start with `{shown}`"),
     };
-    Error::usage(problem).hint("`cloche list` shows the runs; a task's id names its last one")
+    Error::usage(problem)
+        .hint("`cloche list` shows the runs; a task's id names its last one, if it has run")
 }
 
 pub fn status(project: &Project, name: &str) -> Result<Details> {

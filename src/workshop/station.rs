@@ -151,6 +151,7 @@ impl<'a> Station<'a> {
 
         let (setup, mut failure) = (&workshop.config.sandbox.setup, None);
         for script in setup {
+            job.events.detail(format!("$ {}", crate::model::text::one_line(script, 200)));
             failure = self.check("setup", script, job.events, job.cancel, log)?;
             if failure.is_some() {
                 break;

@@ -41,6 +41,7 @@ mod landing_queue;
 mod lanes;
 mod layout;
 mod manual;
+mod newcomer;
 mod parallel;
 mod pick;
 mod plan;

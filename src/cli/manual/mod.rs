@@ -8,7 +8,7 @@ use clap::{Command, CommandFactory, FromArgMatches, ValueEnum};
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::{Call, agent, args, cloched, out};
+use super::{Call, agent, args, cloched, out, slips};
 use crate::model::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -51,7 +51,9 @@ impl Program {
     /// This process's arguments. Help and bad usage end it.
     pub(super) fn parse<T: FromArgMatches>(self) -> T {
         let mut grammar = self.grammar();
-        T::from_arg_matches_mut(&mut grammar.get_matches_mut())
+        let matches = grammar.try_get_matches_from_mut(std::env::args_os());
+        let mut matches = matches.unwrap_or_else(|error| slips::end(&error, &grammar));
+        T::from_arg_matches_mut(&mut matches)
             .unwrap_or_else(|error| error.format(&mut grammar).exit())
     }
 }

@@ -30,7 +30,14 @@ pub fn run_workflow(
     prompt: &str,
     context: &Context,
 ) -> Result<Report> {
-    on_head(&new_run_id(), project, project.config(), &read(project, workflow)?, prompt, context)
+    let playbook = read(project, workflow).map_err(|error| {
+        let backlog = project.tracker().and_then(|it| it.backlog());
+        match backlog.is_ok_and(|it| it.get(&workflow.into()).is_some()) {
+            true => error.hint(format!("to run that task, use `cloche task run {workflow}`")),
+            false => error,
+        }
+    })?;
+    on_head(&new_run_id(), project, project.config(), &playbook, prompt, context)
 }
 
 /// The same under this id. If a run of that id was cut short, by its process's death or by

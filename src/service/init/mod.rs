@@ -14,6 +14,7 @@ use serde::Serialize;
 
 pub(super) use self::stack::Stack;
 use crate::config::{self, AgentKind, Config, REPO_CONFIG, Variables};
+use crate::git::Repo;
 use crate::model::{Error, Result};
 
 pub(super) const DOCKERFILE: &str = ".norma/Dockerfile";
@@ -73,6 +74,7 @@ pub fn init_with(repo_root: &Path, variables: &Variables) -> Result<Report> {
             .next
             .push(format!("add {others}, also found here, to {REPO_CONFIG} and {DOCKERFILE}"));
     }
+    report.next.extend(steps_in_git(repo_root, &stack));
     report.next.extend(next_steps(&config, has_claude, variables));
     Ok(report)
 }
@@ -118,6 +120,17 @@ fn existing_backlog(root: &Path, variables: &Variables) -> Option<PathBuf> {
     Some(repo.commondir().parent()?.join(".beads")).filter(|folder| is_used(folder))
 }
 
+/// Ignores come first, or the first commit would take what they are for.
+fn steps_in_git(root: &Path, stack: &Stack) -> Vec<String> {
+    let Ok(repo) = Repo::discover(root) else { return Vec::new() };
+    let is_seen = |folder: &&str| repo.is_ignored(&Path::new(folder).join("x")).is_ok_and(|it| !it);
+    let seen: Vec<_> = stack.made_folders().filter(is_seen).map(|it| format!("{it}/")).collect();
+    let ignore = (!seen.is_empty())
+        .then(|| format!("add {} to .gitignore, and commit it", seen.join(" and ")));
+    let commit = repo.head().is_err().then(|| "make a first commit: tasks start from one".into());
+    ignore.into_iter().chain(commit).collect()
+}
+
 fn next_steps(config: &Config, has_claude: bool, variables: &Variables) -> Vec<String> {
     let mut next = Vec::new();
     if config.gate.is_none() {
@@ -132,6 +145,7 @@ fn next_steps(config: &Config, has_claude: bool, variables: &Variables) -> Vec<S
             "export ANTHROPIC_API_KEY, or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`".into(),
         );
     }
+    next.push("check the set-up: cloche doctor".into());
     next.push("add a task: cloche task add \"TITLE\"".into());
     next.push("work through the backlog: cloche loop --continue".into());
     next

@@ -25,6 +25,14 @@ pub struct Stack {
     pub instructions: Vec<String>,
 }
 
+impl Stack {
+    /// The folders that building and testing make among the project's files.
+    pub(super) fn made_folders(&self) -> impl Iterator<Item = &'static str> {
+        let cached = self.cache.iter().copied().filter(|it| !it.starts_with('~'));
+        cached.chain((self.name == Some("pytest")).then_some("__pycache__"))
+    }
+}
+
 impl Default for Stack {
     fn default() -> Self {
         Self {

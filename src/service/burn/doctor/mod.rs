@@ -216,6 +216,9 @@ fn check_gate(project: &Project, equipment: &Equipment, context: &Context) -> Re
     log.finish()?;
     match colour? {
         Colour::Green => Ok("green on HEAD".to_owned()),
-        Colour::Red(failure) => Err(burndown::red_base(failure, "HEAD", &workshop.gateway)),
+        Colour::Red(failure) => {
+            let error = burndown::red_base(failure, "HEAD", &workshop.gateway);
+            Err(burndown::name_uncommitted(error, repo))
+        }
     }
 }
