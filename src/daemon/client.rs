@@ -105,16 +105,17 @@ impl Client {
     /// Shows what `cloche run` would of a run that was started here, until it ends.
     pub fn attend(&self, run: &RunId, mut show: impl FnMut(&Record)) -> Result<Started> {
         let request = StreamLogsRequest { progress: true, ..self.logs_of(run.as_str()) };
+        let mut status = GetStatusResponse::default();
         let shown = self.stream(request, |entry| {
-            if let Entry::Event(record) = entry {
-                show(record);
+            match entry.status {
+                Some(last) => status = last,
+                None => show(&read(&entry.json)?),
             }
-            ControlFlow::Continue(())
+            Ok(ControlFlow::Continue(()))
         });
         shown.map_err(|it| {
             it.hint(format!("the daemon keeps the run; see `cloche logs -f {run}`"))
         })?;
-        let status = self.get_status(run.as_str())?;
         Ok(Started { details: read(&status.json)?, ending: read(&status.ending_json)? })
     }
 
@@ -146,9 +147,15 @@ impl Client {
         &self,
         run: &str,
         follow: bool,
-        show: impl FnMut(Entry) -> ControlFlow<()>,
+        mut show: impl FnMut(Entry) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.stream(StreamLogsRequest { no_follow: !follow, ..self.logs_of(run) }, show)
+        self.stream(StreamLogsRequest { no_follow: !follow, ..self.logs_of(run) }, |it| {
+            let record = read(&it.json)?;
+            Ok(show(match it.is_output {
+                true => Entry::Output(&record, &it.message),
+                false => Entry::Event(&record),
+            }))
+        })
     }
 
     pub fn stop(&self, run: &str) -> Result<RunRecord> {
@@ -183,19 +190,13 @@ impl Client {
     fn stream(
         &self,
         request: StreamLogsRequest,
-        mut show: impl FnMut(Entry) -> ControlFlow<()>,
+        mut take: impl FnMut(LogEntry) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let mut entries = self.ask(self.stub.clone().stream_logs(request))?;
         while let Some(it) =
             self.runtime.block_on(entries.message()).map_err(|it| self.explain(&it))?
         {
-            let record = read(&it.json)?;
-            let entry = if it.is_output {
-                Entry::Output(&record, &it.message)
-            } else {
-                Entry::Event(&record)
-            };
-            if show(entry).is_break() {
+            if take(it)?.is_break() {
                 break;
             }
         }

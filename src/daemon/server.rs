@@ -28,7 +28,7 @@ const MOST_STREAMS: u32 = 256;
 const TIME_TO_SIGN_IN: Duration = Duration::from_secs(15);
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// For followers to be given the last events of the runs that a shutdown ended.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const LAST_CALL: Duration = Duration::from_secs(5);
 /// A token that anyone can try to guess must be this long.
 const SHORTEST_OPEN_TOKEN: usize = 16;
 

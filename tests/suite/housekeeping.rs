@@ -235,11 +235,13 @@ fn a_flood_of_output_takes_little_memory_and_little_room() {
         ));
         let running = world.spawn("loop --json");
         world.await_mark("second");
-        let peak = world.sh(&format!("awk '/VmHWM/ {{ print $2 }}' /proc/{}/status", running.id()));
+        // Less the pages of the program itself, which an unoptimised build has many of.
+        let own = "/VmHWM/ { peak = $2 } /RssFile/ { print peak - $2 }";
+        let peak = world.sh(&format!("awk '{own}' /proc/{}/status", running.id()));
         world.mark("go");
         let ran = running.wait().exits(0);
 
-        assert!(peak.parse::<u64>().unwrap() < 50_000, "{peak} kB");
+        assert!(peak.parse::<u64>().unwrap() < 25_000, "{peak} kB");
         assert!(ran.stdout.len() + ran.stderr.len() < 10_000);
         let log = world.run_file("a", "01-do.log");
         assert!(log.starts_with("First\n") && log.ends_with("Last\n"));

@@ -115,6 +115,7 @@ impl From<Item> for LogEntry {
             message: output.unwrap_or(message),
             timestamp: time(Some(record.timestamp)),
             json: fields.to_string(),
+            status: None,
         }
     }
 }

@@ -111,6 +111,7 @@ impl ClocheService for Service {
     }
 
     async fn stream_logs(&self, it: Request<StreamLogsRequest>) -> Answer<Self::StreamLogsStream> {
+        let (hub, asked) = (self.0.clone(), it.get_ref().clone());
         let follower = self.ask(it, |hub, it| {
             let extent = match (it.no_follow, it.progress) {
                 (false, false) => Extent::Follow,
@@ -124,7 +125,14 @@ impl ClocheService for Service {
             hub.follower(folder(&it.project_dir), &it.run_id, extent, it.progress)
         });
         Ok(follower.await?.map(|follower| {
-            super::items(follower).map_ok(Into::into).map_err(|it| Refusal::from(it).into()).boxed()
+            let run = follower.run().clone();
+            // It is part of the stream, as a daemon that drains may be gone before another call.
+            let status = futures_util::stream::once(asking(move || {
+                let status = Some(hub.turn(folder(&asked.project_dir), run.as_str())?.into());
+                Ok(LogEntry { r#type: "status".to_owned(), status, ..LogEntry::default() })
+            }));
+            let entries = super::items(follower).map_ok(LogEntry::from).map_err(Refusal::from);
+            entries.chain(status.take(asked.progress.into())).map_err(Status::from).boxed()
         }))
     }
 
