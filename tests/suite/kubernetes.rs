@@ -243,7 +243,8 @@ async fn an_outage_loses_the_sandbox_and_its_pod_is_removed_afterwards() {
     let mut rig = Rig::start(&unprobed(namespace.sandbox())).await;
     assert_has(&loss(&mut rig, "sleep 1000", |_| line.cut()).await, "the exec stream broke");
     let error = rig.sandbox.start(&rig.machine.spec).await.err().unwrap();
-    assert_has(&told(&error), "Lost: cannot create a pod");
+    assert!(error.is_lost(), "{error}");
+    assert_has(&told(&error), "Unusable: cannot create a pod");
 
     // With no word from cloche, it ends by itself.
     until("the pod ends", || namespace.pods("")[0]["status"]["phase"] == "Succeeded").await;
