@@ -135,7 +135,7 @@ fn commits_need_no_identity_and_run_no_hook() {
 
 #[test]
 fn commits_are_signed_when_the_users_are() {
-    need!(parts::program(&["sh", "-c", "command -v ssh-keygen"]));
+    need!(parts::ssh_keygen());
     let project = Project::new("echo 1 >a");
     let key = project.path("key").display().to_string();
     project.sh(&format!(

@@ -143,7 +143,7 @@ fn autocrlf_gives_the_user_crlf_and_commits_lf() {
 
 #[test]
 fn commits_are_signed_or_no_agent_is_called() {
-    need!(parts::program(&["sh", "-c", "command -v ssh-keygen"]));
+    need!(parts::ssh_keygen());
     let world = one_task();
     world.sh("git config commit.gpgsign true; git config gpg.format ssh
         git config user.signingkey \"$HOME/key\"");

@@ -104,3 +104,8 @@ pub fn chromium() -> Option<()> {
 pub fn bubblewrap() -> Option<()> {
     program(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"])
 }
+
+/// It refuses a user who has no account, as in many containers.
+pub fn ssh_keygen() -> Option<()> {
+    program(&["sh", "-c", "command -v ssh-keygen && id -un"])
+}
