@@ -23,6 +23,7 @@ mod tasks;
 mod verbose;
 mod workflows;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,10 +37,20 @@ use crate::service::Project;
 pub fn main() -> ExitCode {
     let Cli { json, folder, verbosity, command } = Program::Cloche.parse();
     verbosity.apply();
-    let folder = folder.unwrap_or_else(|| ".".into());
-    let folder = folder.canonicalize().at("enter", &folder);
-    let done = folder.and_then(|folder| Call { json, folder }.dispatch(command));
+    let done = enter(folder).and_then(|folder| Call { json, folder }.dispatch(command));
     done.unwrap_or_else(|error| exit::fail(&error)).into()
+}
+
+/// The real path of the folder that `-C` names, or else of the current one.
+fn enter(named: Option<PathBuf>) -> Result<PathBuf> {
+    let (folder, hint) = match named {
+        Some(folder) => (folder, "give `-C` a folder that exists; it makes none"),
+        None => (".".into(), "change to a folder that exists"),
+    };
+    let real = folder
+        .canonicalize()
+        .and_then(|it| if it.is_dir() { Ok(it) } else { Err(io::ErrorKind::NotADirectory.into()) });
+    real.at("enter", &folder).map_err(|it| if it.hints.is_empty() { it.hint(hint) } else { it })
 }
 
 /// What every command is given.

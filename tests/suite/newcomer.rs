@@ -17,6 +17,15 @@ fn a_command_in_the_wrong_place_is_pointed_to_the_right_one() {
 }
 
 #[test]
+fn a_folder_that_is_missing_or_a_file_is_not_entered() {
+    let world = World::new();
+    for place in ["nowhere", "README.md"] {
+        let ran = world.cloche(&format!("-C {place} task list")).exits(3);
+        ran.says(&format!("cannot enter {place}: ")).says("hint: give `-C` a folder that exists");
+    }
+}
+
+#[test]
 fn an_empty_backlog_says_how_to_fill_it() {
     let world = World::new();
     world.cloche("task list").exits(0).says("`cloche task add TITLE`");
