@@ -14,6 +14,11 @@ const EMAIL: &str = "cloche@localhost";
 
 /// The user's identity for `role`, AUTHOR or COMMITTER. A CI machine often has none.
 pub(super) fn identity(git: &Repository, role: &str) -> Result<Signature<'static>> {
+    let [name, email] = configured(git, role)?;
+    Ok(Signature::now(name.as_deref().unwrap_or(NAME), email.as_deref().unwrap_or(EMAIL))?)
+}
+
+fn configured(git: &Repository, role: &str) -> Result<[Option<String>; 2]> {
     let config = git.config()?.snapshot()?;
     let part = |part: &str| {
         let given = std::env::var(format!("GIT_{role}_{}", part.to_uppercase())).ok();
@@ -23,7 +28,7 @@ pub(super) fn identity(git: &Repository, role: &str) -> Result<Signature<'static
         all.map(|text| text.replace(['<', '>', '\n'], "")).find(|text| !text.trim().is_empty())
     };
     let email = part("email").or_else(|| std::env::var("EMAIL").ok().filter(|it| !it.is_empty()));
-    Ok(Signature::now(part("name").as_deref().unwrap_or(NAME), email.as_deref().unwrap_or(EMAIL))?)
+    Ok([part("name"), email])
 }
 
 impl Repo {
@@ -32,6 +37,22 @@ impl Repo {
         let user = identity(&*self.git()?, "AUTHOR")?;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok((text(user.name_bytes()), text(user.email_bytes())))
+    }
+
+    /// What to tell a user for whose name or address cloche's own will stand in.
+    pub(crate) fn identity_warning(&self) -> Result<Option<String>> {
+        let git = self.git()?;
+        for role in ["AUTHOR", "COMMITTER"] {
+            if configured(&git, role)?.contains(&None) {
+                return Ok(Some(format!(
+                    "git lacks your name or address, so commits will have `{}` as their {}; set \
+                     `user.name` and `user.email` with `git config`",
+                    identity(&git, role)?,
+                    role.to_lowercase()
+                )));
+            }
+        }
+        Ok(None)
     }
 
     /// A commit for the target branch, signed if the user's commits are. It moves no ref.

@@ -57,6 +57,28 @@ fn init_asks_for_ignores_and_then_for_a_first_commit() {
 }
 
 #[test]
+fn a_missing_git_identity_is_said_once_with_its_remedy() {
+    let world = World::new().tasks(&["a"]);
+    let said = "will have `cloche <cloche@localhost>` as their author; set `user.name`";
+    assert!(!world.cloche("doctor").exits(0).stdout.contains("user.name"));
+    world.sh("rm ~/.gitconfig");
+    world.cloche("doctor").exits(0).says("warning  repo").says(said);
+
+    let watching = world.spawn("loop --watch --max-tasks 2");
+    watching.await_output("watching for tasks");
+    world.sh("sed 's/\"max_iterations\": 2/\"max_iterations\": 3/' .norma/config.yaml > ../new; mv ../new .norma/config.yaml");
+    watching.await_output("the config has changed");
+    world.cloche("task add More").exits(0);
+    let ran = watching.wait().exits(0);
+    assert_eq!(ran.stderr.matches(said).count(), 1, "{ran}");
+
+    let demo = world.cloche("demo ../demo --sandbox local").exits(0);
+    assert!(!demo.stderr.contains("user.name"), "{demo}");
+    world.sh("git config user.email me@example.com");
+    world.cloche("doctor").exits(0).says("`cloche <me@example.com>`");
+}
+
+#[test]
 fn a_slow_setup_says_what_it_runs() {
     let world = World::new().config(json!({ "sandbox": { "setup": ["true slowly"] } }));
     world.tasks(&["a"]).cloche("loop").exits(0).says("\n  $ true slowly\n");

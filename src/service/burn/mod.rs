@@ -56,6 +56,8 @@ pub struct Request {
     only_lands: bool,
     /// No task is started.
     only_tidies: bool,
+    /// An earlier leg of this loop has said what is said once.
+    is_later_leg: bool,
     start: Start,
     run_id: Option<RunId>,
 }
@@ -283,6 +285,9 @@ impl Session<'_> {
         let (workshop, target, plan) = (&equipment.workshop, lander.target, &request.plan);
         open_files::provide_for(plan.workers.unwrap_or(1), &context.events);
         target.repo.check_signing(target.tip()?)?;
+        if !request.is_later_leg {
+            target.repo.identity_warning()?.inspect(|it| context.events.warn(it));
+        }
         target.upstream.iter().try_for_each(|it| it.remote.check_push(target.tip()?))?;
         let runner = Runner {
             workshop,

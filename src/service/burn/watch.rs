@@ -108,7 +108,8 @@ struct Course<'a> {
 
 impl Course<'_> {
     fn add(&mut self, leg: Summary) -> &Summary {
-        let Request { plan, start, .. } = &mut self.request;
+        let Request { plan, start, is_later_leg, .. } = &mut self.request;
+        *is_later_leg = true;
         plan.max_tasks = plan.max_tasks.map(|most| most.saturating_sub(leg.reports.len()));
         start.add(leg.usage);
         self.fallback = None;

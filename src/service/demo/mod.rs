@@ -18,6 +18,8 @@ use crate::model::{Error, Result, TaskId};
 /// Enough for the project and the script, and quick to pull.
 const SCRIPT_IMAGE: &str = "busybox:stable";
 const EXECUTABLE: &str = "semver";
+const NAME: &str = "cloche demo";
+const EMAIL: &str = "demo@cloche.invalid";
 
 macro_rules! embed {
     ($($path:literal),+ $(,)?) => {
@@ -167,6 +169,12 @@ fn commit<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<(),
     let mut config = repo.config()?;
     config.set_bool("commit.gpgsign", false)?;
     config.set_bool("core.autocrlf", false)?;
+    // The demo needs no set-up, and so no warning of a missing identity.
+    for (key, value) in [("user.name", NAME), ("user.email", EMAIL)] {
+        if config.get_string(key).is_err() {
+            config.set_str(key, value)?;
+        }
+    }
 
     let mut index = repo.index()?;
     for name in names {
@@ -174,7 +182,7 @@ fn commit<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<(),
     }
     index.write()?;
     let tree = repo.find_tree(index.write_tree()?)?;
-    let author = Signature::now("cloche demo", "demo@cloche.invalid")?;
+    let author = Signature::now(NAME, EMAIL)?;
     repo.commit(Some("HEAD"), &author, &author, "chore: start the sample project\n", &tree, &[])?;
     Ok(())
 }

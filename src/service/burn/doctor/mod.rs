@@ -33,7 +33,8 @@ pub fn doctor(folder: &Path, flags: &[Flag], context: &Context) -> Result<Vec<Ch
     let (mut findings, events) = Findings::new(&context.events);
     let context = &Context { events, ..context.clone() };
     let repo = Repo::discover(folder);
-    findings.record("repo", repo.as_ref().map_err(Clone::clone).and_then(check_repo));
+    let checked = repo.as_ref().map_err(Clone::clone).and_then(|it| check_repo(it, context));
+    findings.record("repo", checked);
     match Project::open(folder, flags) {
         Ok(project) => examine(&project, context, &mut findings)?,
         Err(_) if repo.is_err() => findings.skip_the_rest("it needs a repository"),
@@ -89,7 +90,7 @@ fn examine(project: &Project, context: &Context, findings: &mut Findings) -> Res
     Ok(())
 }
 
-fn check_repo(repo: &Repo) -> Result<String> {
+fn check_repo(repo: &Repo, context: &Context) -> Result<String> {
     repo.check_usable()?;
     let head = repo.head()?;
     if let Some(operation) = repo.operation() {
@@ -100,6 +101,7 @@ fn check_repo(repo: &Repo) -> Result<String> {
             .hint("check one out, or give the loop `--branch NAME`")
     })?;
     repo.check_signing(head)?;
+    repo.identity_warning()?.inspect(|it| context.events.warn(it));
     Ok(format!("{}, on {branch}", repo.work_tree().display()))
 }
 
