@@ -5,6 +5,7 @@ use crate::model::{Status, text};
 
 /// With the cuts to each text, this keeps a summary under GitHub's limit of 1 MiB.
 const MOST_ROWS: usize = 100;
+const LONGEST_OUTPUT: usize = 8000;
 
 /// Untrusted text as part of one line.
 fn escape(untrusted: &str) -> String {
@@ -36,8 +37,16 @@ fn prose(untrusted: &str) -> String {
 
 pub fn of(report: &Report) -> String {
     let left = text::count(report.totals.left, "task");
-    let (byline, ending) = (name(&report.byline()), prose(&report.ending()));
+    let ending = report.ending();
+    // What follows an error's first line is a command's output.
+    let (ending, output) = ending.split_once('\n').unwrap_or((&ending, ""));
+    let (byline, ending) = (name(&report.byline()), prose(ending));
     let mut page = format!("## cloche: {}\n\n{byline}. {left} left. {ending}\n", report.headline());
+    if !output.trim().is_empty() {
+        let output = text::printable(output.trim_start_matches('\n'));
+        let block = text::fenced("text", &text::head_and_tail(&output, LONGEST_OUTPUT));
+        page += &format!("\n{block}\n");
+    }
     page.extend(report.totals.usage.if_any().map(|it| format!("\nUsed {}.\n", it.in_full())));
     let unlanded = report.with_status(&[Some(Status::Failed), Some(Status::Stopped)]);
     let parked = report.parked.iter().map(|it| {

@@ -82,6 +82,15 @@ fn a_loop_that_is_running_was_killed_or_was_refused_has_a_report() {
 }
 
 #[test]
+fn the_output_of_a_red_base_keeps_its_lines_and_stays_text() {
+    let world = World::new().config(json!({ "gate": ["cat output; false"] })).tasks(&["a"]);
+    let world = world.file("output", "  one \u{1b}[31mfailed\n```\n<b>two</b>\n");
+    world.cloche("loop").exits(3);
+    let block = "exited with code 1:\n\n````text\n  one failed\n```\n<b>two</b>\n````\n";
+    world.cloche("report").exits(0).says(block);
+}
+
+#[test]
 fn markup_in_a_task_stays_text_in_every_format() {
     need!(parts::program(&["python3", "--version"]));
     let world = World::new()
