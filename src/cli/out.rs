@@ -7,9 +7,13 @@ use serde::Serialize;
 pub use crate::model::text::span;
 use crate::model::{Error, Result, text};
 
-/// A reader that has left, as `head` does, is no error.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
-    match try_bytes(bytes) {
+    judge(try_bytes(bytes))
+}
+
+/// A reader that has left, as `head` does, is no error.
+pub fn judge(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::io("write to", "stdout".as_ref(), &cause))
         }

@@ -45,7 +45,7 @@ impl Call {
     }
 
     pub(super) fn logs(&self, name: &str, follow: bool) -> Result<()> {
-        let mut lines = Lines::default();
+        let (mut lines, mut written) = (Lines::default(), Ok(()));
         if !std::io::stdout().is_terminal() {
             console::set_colors_enabled_stderr(false);
         }
@@ -65,16 +65,14 @@ impl Call {
                     .collect::<String>()
                     .into(),
             };
-            if out::try_bytes(&bytes).is_ok() {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
+            written = out::try_bytes(&bytes);
+            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         match self.daemon()? {
             Some(daemon) => daemon.logs(name, follow, show),
             None => logs::read(&self.project()?, name, follow, show),
-        }
+        }?;
+        out::judge(written)
     }
 
     pub(super) fn diff(&self, name: &str) -> Result<()> {

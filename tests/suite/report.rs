@@ -150,3 +150,15 @@ fn the_nightly_workflow_passes_actionlint() {
     let output = std::process::Command::new(actionlint).arg(workflow).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn output_that_finds_no_room_is_an_error() {
+    let world = World::new().tasks(&["a"]);
+    world.cloche("loop").exits(0);
+    for command in ["report", "logs a", "logs a --json"] {
+        let cloche = env!("CARGO_BIN_EXE_cloche");
+        let said = world.sh(&format!("'{cloche}' {command} 2>&1 >/dev/full || echo exit $?"));
+        assert!(said.contains("cannot write to stdout") && said.ends_with("exit 3"), "{said}");
+    }
+}
