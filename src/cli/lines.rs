@@ -6,6 +6,7 @@ use console::{Style, StyledObject};
 use jiff::Timestamp;
 
 use super::out::{cell, span};
+use super::person;
 use crate::model::{Event, Level, Outcome, Record, RunId, Status, text};
 
 /// The summary and the logs have the rest.
@@ -57,6 +58,9 @@ impl Lines {
                     on_stderr().yellow().apply_to("warning:"),
                     text::one_line(message, 2000)
                 )
+            }
+            Event::Log { level: Level::Info, message } if message.ends_with(person::CHOICES) => {
+                text::one_line(message, 2000)
             }
             Event::Log { level: Level::Info, message } => brief(&text::one_line(message, 2000)),
             Event::Log { level: Level::Detail, message } if record.run_id.is_none() => {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
+use super::out;
 use crate::agent::Person;
 use crate::model::Events;
 
@@ -15,6 +16,8 @@ use crate::model::Events;
 const PATIENCE: Duration = Duration::from_secs(5 * 60);
 /// Nobody can approve what a line of progress has no room for.
 const LONGEST_REQUEST: usize = 1800;
+/// Ends a question, of which no part may be left out.
+pub const CHOICES: &str = "? [y/N]";
 
 /// The lines that are typed. Holding the lock is asking, so questions come one at a time.
 #[derive(Default)]
@@ -29,6 +32,7 @@ pub fn at_terminal(json: bool) -> Option<Arc<dyn Person>> {
 #[async_trait]
 impl Person for AtTerminal {
     async fn allows(&self, request: &str, events: &Events) -> bool {
+        let request = out::verbatim(request);
         if request.chars().count() > LONGEST_REQUEST {
             events.warn("denied a request of the agent's that is too long to show");
             return false;
@@ -37,7 +41,7 @@ impl Person for AtTerminal {
         let typed = typed.get_or_insert_with(listen);
         // A late answer to one question must not approve the next.
         while typed.try_recv().is_ok() {}
-        events.info(format!("allow {request} ? [y/N]"));
+        events.info(format!("allow {request} {CHOICES}"));
         let Ok(Some(answer)) = tokio::time::timeout(PATIENCE, typed.recv()).await else {
             events.warn("denied, as no answer came");
             return false;

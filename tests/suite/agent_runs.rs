@@ -141,17 +141,29 @@ fn outside_a_real_sandbox_a_request_is_denied_unless_the_person_at_the_terminal_
     world.cloche("loop").exits(1).says("denied execute: make a, as nobody is there");
 
     need!(parts::program(&["script", "--version"]));
+    allow_at_a_terminal(&world, "allow execute: make a ? [y/N]");
+}
+
+#[test]
+fn no_part_of_a_request_is_hidden_from_the_person_who_approves_it() {
+    need!(parts::program(&["script", "--version"]));
+    let long = format!("echo command `{}; rm b` and", "x".repeat(50));
+    let asks = ASKS.replace("make a", &format!(r"{long} \u001b]0;; rm c\u0007"));
+    let world = world(&asks).config(json!({ "agents": { "main": { "permissions": null } } }));
+    allow_at_a_terminal(&world, &format!(r"{long} \u{{1b}}]0;; rm c\u{{7}} ? [y/N]"));
+}
+
+fn allow_at_a_terminal(world: &World, question: &str) {
     let (screen, line) =
         (world.beside("screen"), format!("'{}' task run a", env!("CARGO_BIN_EXE_cloche")));
     let mut terminal = world.command("script");
     terminal.args(["-qefc", &line]).arg(&screen).stdin(Stdio::piped()).stdout(Stdio::null());
     let mut terminal = terminal.spawn().unwrap();
-    until("the question", || {
-        std::fs::read_to_string(&screen)
-            .is_ok_and(|it| it.contains("allow execute: make a ? [y/N]"))
-    });
+    let shown = || std::fs::read_to_string(&screen).unwrap_or_default();
+    until("the question", || shown().contains("[y/N]"));
     terminal.stdin.as_ref().unwrap().write_all(b"y\n").unwrap();
     until("cloche to end", || terminal.try_wait().unwrap().is_some());
+    assert_has(&shown(), question);
     assert_eq!(world.landed(), ["a"]);
 }
 
