@@ -165,3 +165,25 @@ fn a_plan_that_an_outside_tracker_takes_only_in_part_leaves_no_work() {
     rig.mend();
     assert!(rig.world.cloche("task list --status open --json").exits(0).ids().is_empty());
 }
+
+#[test]
+fn an_agent_that_is_only_a_fallback_leaves_the_planner_plain() {
+    let spare = json!({ "type": "command", "cmd": ["false"] });
+    let world = planner(&[sound()]).config(json!({ "agents": { "another": spare } }));
+    world.cloche("plan Export --dry-run").exits(2).says("does not say which agent plans");
+    let world = world.config(json!({ "agents": { "main": { "fallback": ["another"] } } }));
+    world.cloche("plan Export --dry-run").exits(0).says("Epic: Export");
+}
+
+#[test]
+fn a_plan_is_made_beside_a_running_loop() {
+    let world = planner(&[sound()]).config(json!({ "gate": [
+        r#": > "$PROBE/in"; until [ -e "$PROBE/go" ]; do sleep 0.02; done"#
+    ] }));
+    let world = world.tasks(&["a"]);
+    let running = world.spawn("loop");
+    world.await_mark("in");
+    world.cloche("plan Export --dry-run").exits(0).says("Epic: Export");
+    running.signal(rustix::process::Signal::INT);
+    running.wait().exits(130);
+}
