@@ -144,7 +144,7 @@ pub async fn put_file(session: &mut Session, path: &Path, content: Vec<u8>) -> R
 }
 
 /// Runs a short command of cloche's own, which no interrupt skips.
-pub async fn chore(session: &mut Session, mut command: Command, purpose: &str) -> Result<()> {
+async fn chore(session: &mut Session, mut command: Command, purpose: &str) -> Result<()> {
     command.limits.timeout = Some(super::probe::PATIENCE);
     let mut said = Tail::default();
     if session.exec(command, &mut said).await?.success() {

@@ -2,19 +2,15 @@
 
 use async_trait::async_trait;
 
+use super::Context;
 use super::driver::{Adapter, Call};
 use super::ending::{End, Ending};
 use super::narrator::Narrator;
 use super::probe::Probe;
 use super::program::{strings, variables};
-use super::{Context, access};
 use crate::config::{AgentConfig, AgentKind, Permissions};
 use crate::model::Result;
 use crate::sandbox::{Command, Mount, Session};
-
-/// claw keeps its state in the workspace, where it would become part of the change.
-const TIDY_AFTER_CLAW: &str =
-    "rm -rf .claw/sessions .claw/worker-state.json && { rmdir .claw 2>/dev/null || :; }";
 
 pub struct CommandAgent {
     argv: Vec<String>,
@@ -71,9 +67,6 @@ impl Adapter for CommandAgent {
             command.argv.extend(self.claw_flags(permissions));
         }
         let exit = session.exec(command, &mut narrator).await?;
-        if self.is_claw {
-            access::chore(session, Command::shell(TIDY_AFTER_CLAW), "remove claw's state").await?;
-        }
         Ok(Ending { exit, end: End::Finished, conversation: None, output: None })
     }
 }

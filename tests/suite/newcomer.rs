@@ -57,6 +57,23 @@ fn init_asks_for_ignores_and_then_for_a_first_commit() {
 }
 
 #[test]
+fn what_python_and_agents_leave_lands_only_if_it_is_tracked_or_asked_for() {
+    let world = World::new().agent(
+        "for file in a lib/__pycache__/a.pyc old/__pycache__/b.pyc wanted/__pycache__/c.pyc \
+           .gjc/state/sdk/1.json .gjc/_session-1/plan .clawd-todos.json .sandbox-home/.npm/log
+         do mkdir -p $(dirname $file); echo new > $file; done",
+    );
+    let world = world.file("old/__pycache__/b.pyc", "").file("wanted/.gitignore", "!__pycache__/");
+    let world = world.tasks(&["a"]);
+    let start = world.head();
+    world.cloche("loop").exits(0);
+    assert_eq!(
+        world.code_changed_since(&start),
+        "a\nold/__pycache__/b.pyc\nwanted/__pycache__/c.pyc"
+    );
+}
+
+#[test]
 fn a_missing_git_identity_is_said_once_with_its_remedy() {
     let world = World::new().tasks(&["a"]);
     let said = "will have `cloche <cloche@localhost>` as their author; set `user.name`";

@@ -9,6 +9,20 @@ use crate::git::files::{self, as_path};
 use crate::git::tree::{ancestors, join};
 
 const LARGEST_FILE: u64 = 1 << 20;
+/// What Python, claw and GJC leave where they run. The user's own patterns come later, and win.
+const LITTER: &[u8] = b"\
+__pycache__/
+/.claw/sessions/
+/.claw/worker-state.json
+/.clawd-agents/
+/.clawd-todos.json
+/.sandbox-home/
+/.sandbox-tmp/
+/.gjc/_session-*/
+/.gjc/logs/
+/.gjc/metrics.json
+**/.gjc/state/
+";
 const CLASSES: [(&str, &str); 8] = [
     ("[:alnum:]", "0-9A-Za-z"),
     ("[:alpha:]", "A-Za-z"),
@@ -31,6 +45,7 @@ pub(super) struct Ignores {
 
 impl Ignores {
     pub(super) fn new(private: Vec<u8>) -> Self {
+        let private = [LITTER, &private].concat();
         Self { private, texts: HashMap::new(), compiled: HashMap::new() }
     }
 
