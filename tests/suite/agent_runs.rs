@@ -266,6 +266,14 @@ fn claw_gets_its_flags_and_a_placeholder_and_its_state_is_no_part_of_the_change(
 }
 
 #[test]
+fn the_settings_of_every_preset_are_protected() {
+    for file in [".claw.json", ".claw/settings.json", ".gjc/skills/a/SKILL.md", "opencode.jsonc"] {
+        let world = World::new().agent(&format!("mkdir -p $(dirname {file}); echo > {file}"));
+        world.tasks(&["a"]).cloche("loop").exits(1).says("cloche task approve a");
+    }
+}
+
+#[test]
 fn settings_that_an_agent_could_not_honour_are_refused() {
     let world = World::new();
     for (agent, expected) in [
