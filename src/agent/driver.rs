@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::access::{Access, Endpoint};
 use super::acp::Acp;
 use super::claude::Claude;
+use super::claw::Claw;
 use super::codex::Codex;
 use super::command::CommandAgent;
 use super::ending::{End, Ending};
@@ -75,6 +76,7 @@ impl Driver {
         let adapter: Box<dyn Adapter> = match config.kind {
             AgentKind::Claude => Box::new(Claude::connect(name, config, context).await?),
             AgentKind::Codex => Box::new(Codex::connect(name, config, context).await?),
+            AgentKind::Claw => Box::new(Claw::connect(name, config, context).await?),
             kind if kind.speaks_acp() => Box::new(Acp::connect(name, config, context).await?),
             _ => Box::new(CommandAgent::connect(name, config, context).await?),
         };

@@ -6,6 +6,7 @@
 mod access;
 mod acp;
 mod claude;
+mod claw;
 mod codex;
 mod command;
 mod driver;

@@ -17,8 +17,12 @@ fn is_required(schema: &Value, field: &str) -> bool {
     schema["required"].as_array().is_some_and(|names| names.iter().any(|it| it == field))
 }
 
-/// For agents whose only channel for an output is their last message.
-pub fn request(schema: &Value) -> String {
+/// The prompt for an agent that has no flag for a schema.
+pub fn with_request(prompt: &str, schema: Option<&Value>) -> String {
+    schema.map_or_else(|| prompt.to_owned(), |it| format!("{prompt}\n\n{}", request(it)))
+}
+
+fn request(schema: &Value) -> String {
     format!(
         "Unless you have a tool for structured output, give it as your last message and not in a \
          file: one JSON object, with no words around it, that fits this schema.\n\n{schema}"

@@ -120,6 +120,11 @@ impl AgentConfig {
                 "of type `goose` can't reach Mistral through the gateway".into(),
                 "Goose has Mistral's address built in; use `login: [MISTRAL_API_KEY]`",
             )),
+            AgentKind::Claw if self.provider == Some(ProviderKind::Mistral) => Some((
+                "provider",
+                "of type `claw` can't reach Mistral".into(),
+                "use `anthropic` or `openai`",
+            )),
             _ if self.provider.is_some() && !self.login.is_empty() => Some((
                 "login",
                 "has both `provider` and `login`".into(),

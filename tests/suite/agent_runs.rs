@@ -266,6 +266,26 @@ fn claw_gets_its_flags_and_a_placeholder_and_its_state_is_no_part_of_the_change(
 }
 
 #[test]
+fn claws_verdict_is_its_structured_output_or_else_its_last_message() {
+    let (pass, fail) = (r#"{"verdict": "PASS"}"#, r#"{"verdict": "FAIL"}"#);
+    let tool = |name: &str, input: &str| json!({ "name": name, "input": input });
+    let outputs =
+        [tool("StructuredOutput", fail), tool("StructuredOutput", pass), tool("bash", fail)];
+    for (result, code) in [
+        (json!({ "message": "It is sound.", "tool_uses": outputs }), 0),
+        (json!({ "message": pass }), 0),
+        (json!({ "message": format!("Not {pass}"), "tool_uses": [tool("bash", pass)] }), 1),
+    ] {
+        let world = World::new()
+            .agent(r#"case $CLOCHE_STEP in do) echo > a ;; check) printf 'Input {}\nApprove? '; cat result ;; esac"#)
+            .file("result", &format!("{result}\n"))
+            .config(json!({ "workflow": "pdca", "agents": { "main": { "type": "claw" } } }))
+            .var("ANTHROPIC_API_KEY", "made-up-key");
+        world.tasks(&["a"]).cloche("loop").exits(code);
+    }
+}
+
+#[test]
 fn the_settings_of_every_preset_are_protected() {
     for file in [".claw.json", ".claw/settings.json", ".gjc/skills/a/SKILL.md", "opencode.jsonc"] {
         let world = World::new().agent(&format!("mkdir -p $(dirname {file}); echo > {file}"));
@@ -280,6 +300,7 @@ fn settings_that_an_agent_could_not_honour_are_refused() {
         ("{ type: acp }", "has no `cmd`"),
         ("{ type: claude, mode: plan }", "of type `claude` takes no `mode`"),
         ("{ type: claw, mcp: { a: { cmd: [b] } } }", "takes no `mcp`"),
+        ("{ type: claw, provider: mistral }", "can't reach Mistral"),
         ("{ type: gemini_acp, provider: openai }", "of type `gemini` takes no `provider`"),
         ("{ type: vibe, provider: openai, login: KEY }", "both `provider` and `login`"),
         ("{ type: codex, login: ~/../a }", "a file in your home folder"),

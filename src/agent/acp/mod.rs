@@ -74,17 +74,12 @@ impl Adapter for Acp {
 
         let model = self.config.model.as_deref().filter(|_| self.preset.asks_for_model());
         let choices = [("model", model), ("mode", self.config.mode.as_deref())];
-        let request = call.schema.map(output::request);
         let errand = Errand {
             agent: &self.name,
             place: json!({ "cwd": session.workspace().to_string_lossy(), "mcpServers": self.servers }),
             resume: call.resume,
             choices: choices.into_iter().filter_map(|(key, it)| Some((key, it?))).collect(),
-            prompt: [call.prompt]
-                .into_iter()
-                .chain(request.as_deref())
-                .collect::<Vec<_>>()
-                .join("\n\n"),
+            prompt: output::with_request(call.prompt, call.schema),
             schema: call.schema,
         };
         let (mouth, input) = Mouth::open();

@@ -1,0 +1,116 @@
+//! The `claw` agent: `claw prompt`, which prints one JSON object as it ends.
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+
+use super::command::CommandAgent;
+use super::driver::{Adapter, Call};
+use super::ending::{End, Ending};
+use super::json_lines::{items, string};
+use super::lines::{Line, Lines};
+use super::narrator::Narrator;
+use super::program::strings;
+use super::{Context, output};
+use crate::config::{AgentConfig, Permissions};
+use crate::model::Result;
+use crate::sandbox::{Mount, Output, Session, Stream};
+
+/// The object holds every tool call of the turn, with its result.
+const LONGEST_LINE: usize = 32 << 20;
+
+pub struct Claw {
+    program: CommandAgent,
+    model: Option<String>,
+}
+
+impl Claw {
+    pub async fn connect(name: &str, config: &AgentConfig, context: &Context<'_>) -> Result<Self> {
+        let config = AgentConfig { cmd: config.cmd_or(&["claw"]), ..config.clone() };
+        let program = CommandAgent::connect(name, &config, context).await?;
+        Ok(Self { program, model: config.model })
+    }
+
+    fn flags(&self, permissions: Permissions) -> Vec<String> {
+        let mode = match permissions {
+            Permissions::ReadOnly => "read-only",
+            Permissions::Approve => "workspace-write",
+            Permissions::Unrestricted => "danger-full-access",
+        };
+        let model = self.model.iter().flat_map(|model| ["--model", model]);
+        strings(model.chain(["--permission-mode", mode, "prompt", "--output-format", "json"]))
+    }
+}
+
+#[async_trait]
+impl Adapter for Claw {
+    fn title(&self) -> &str {
+        "claw"
+    }
+
+    fn mount(&self) -> Option<Mount> {
+        None
+    }
+
+    fn needs_reminding(&self) -> bool {
+        false
+    }
+
+    async fn call(
+        &self,
+        session: &mut Session,
+        call: Call<'_>,
+        narrator: Narrator<'_>,
+    ) -> Result<Ending> {
+        let (flags, schema) = (self.flags(call.referee.permissions), call.schema);
+        let prompt = output::with_request(call.prompt, schema);
+        let mut command = self.program.command(Call { prompt: &prompt, ..call });
+        command.argv.extend(flags);
+
+        let mut read = LastLine { narrator, lines: Lines::new(LONGEST_LINE), last: Vec::new() };
+        let exit = session.exec(command, &mut read).await?;
+        let output = schema.and_then(|_| output_in(&read.finish()));
+        Ok(Ending { exit, end: End::Finished, conversation: None, output })
+    }
+}
+
+/// Passes everything on to the log, and keeps the last line of stdout.
+struct LastLine<'a> {
+    narrator: Narrator<'a>,
+    lines: Lines,
+    last: Vec<u8>,
+}
+
+impl LastLine<'_> {
+    fn finish(mut self) -> Vec<u8> {
+        self.lines.flush(|line| self.last = kept(line));
+        self.last
+    }
+}
+
+impl Output for LastLine<'_> {
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        self.narrator.write(stream, bytes);
+        if matches!(stream, Stream::Stdout) {
+            self.lines.push(bytes, |line| self.last = kept(line));
+        }
+    }
+}
+
+fn kept(line: Line<'_>) -> Vec<u8> {
+    match line {
+        Line::Whole(bytes) => bytes.to_vec(),
+        Line::TooLong(_) => Vec::new(),
+    }
+}
+
+/// What it last gave its tool for structured output, or else its last message.
+fn output_in(line: &[u8]) -> Option<Map<String, Value>> {
+    // A request for permission, which nobody answers, leaves its line open.
+    let result: Value = serde_json::from_slice(&line[memchr::memchr(b'{', line)?..]).ok()?;
+    let given = items(&result["tool_uses"]).filter(|it| it["name"] == "StructuredOutput").last();
+    match given.map(|it| &it["input"]) {
+        Some(input @ Value::Object(_)) => output::parse(&input.to_string()),
+        Some(input) => output::parse(string(input)),
+        None => output::parse(string(&result["message"])),
+    }
+}
