@@ -239,11 +239,13 @@ async fn an_agent_that_lingers_or_exits_badly_after_its_answer_has_finished() {
 #[tokio::test]
 async fn presets_pass_the_model_and_a_placeholder() {
     let script = r#"echo "got $* $GEMINI_CLI_TRUST_WORKSPACE $GOOSE_MODEL $GOOSE_PROVIDER $GOOSE_MODE $OPENCODE_CONFIG_CONTENT"
-        echo "$ANTHROPIC_HOST $ANTHROPIC_API_KEY"; begin; finish Done"#;
+        echo "$ANTHROPIC_HOST $ANTHROPIC_API_KEY"; begin
+        case $line in *set_model*) echo "asked $line"; reply {}; next ;; esac; finish Done"#;
     let bench = Bench::local().await.with_env(&[], &[("ANTHROPIC_AUTH_TOKEN", SECRET.into())]);
     let anthropic = Some(ProviderKind::Anthropic);
     for (kind, provider, expected) in [
         (AgentKind::Gemini, None, "--model big true"),
+        (AgentKind::OpenCode, None, r#""modelId":"big""#),
         (AgentKind::Goose, anthropic, " cloche-placeholder-"),
         (AgentKind::Goose, anthropic, "big anthropic approve\nhttp://127.0.0.1:"),
         (
@@ -257,6 +259,22 @@ async fn presets_pass_the_model_and_a_placeholder() {
         let ran = bench.run(&config, "Work").await;
         assert_has(&ran.log, expected);
         assert_eq!((ran.summary(), ran.log.contains("[redacted]")), ("Done", false));
+    }
+}
+
+#[tokio::test]
+async fn presets_are_told_what_they_may_do() {
+    let script = r#"echo "mode $INITIAL_AGENT_MODE$GJC_ACP_PERMISSION_MODE"; begin; finish Done"#;
+    let bench = Bench::local().await;
+    for (kind, permissions, expected) in [
+        (AgentKind::CodexAcp, Permissions::Unrestricted, "mode agent-full-access\n"),
+        (AgentKind::CodexAcp, Permissions::Approve, "mode workspace-write\n"),
+        (AgentKind::CodexAcp, Permissions::ReadOnly, "mode read-only\n"),
+        (AgentKind::Gjc, Permissions::Unrestricted, "mode always-allow\n"),
+        (AgentKind::Gjc, Permissions::Approve, "mode prompt\n"),
+    ] {
+        let config = AgentConfig { kind, permissions: Some(permissions), ..acp(script) };
+        assert_has(&bench.run(&config, "Work").await.log, expected);
     }
 }
 

@@ -29,7 +29,8 @@ impl Preset {
     pub fn of(kind: AgentKind) -> Self {
         let (title, cmd, model_by): (_, &[&str], _) = match kind {
             AgentKind::Gemini => ("Gemini CLI", &["gemini", "--acp"], ModelBy::Flag),
-            AgentKind::OpenCode => ("OpenCode", &["opencode", "acp"], ModelBy::Variable),
+            // Several of its releases ignore the model in their config, and quietly take their own.
+            AgentKind::OpenCode => ("OpenCode", &["opencode", "acp"], ModelBy::Protocol),
             AgentKind::Copilot => ("Copilot CLI", &["copilot", "--acp", "--stdio"], ModelBy::Flag),
             AgentKind::Goose => ("Goose", &["goose", "acp"], ModelBy::Variable),
             AgentKind::Vibe => ("Vibe", &["vibe-acp"], ModelBy::Variable),
@@ -64,11 +65,21 @@ pub fn settings(
         AgentKind::OpenCode => opencode(model, endpoint, must_ask),
         AgentKind::Goose => goose(model, endpoint, must_ask),
         AgentKind::Vibe => vibe(model, endpoint, permissions),
-        AgentKind::Gjc => variables([
-            ("GJC_ACP_PERMISSION_MODE", if must_ask { "prompt" } else { "always-allow" }),
-            ("GJC_ACP_ABORT_SCOPE", "owned"),
-        ]),
+        AgentKind::Gjc => variables([(
+            "GJC_ACP_PERMISSION_MODE",
+            if must_ask { "prompt" } else { "always-allow" },
+        )]),
+        AgentKind::CodexAcp => variables([("INITIAL_AGENT_MODE", codex_mode(permissions))]),
         _ => Vec::new(),
+    }
+}
+
+/// Its usual mode lets a model approve requests, and needs a sandbox that can't start in Docker.
+fn codex_mode(permissions: Permissions) -> &'static str {
+    match permissions {
+        Permissions::ReadOnly => "read-only",
+        Permissions::Approve => "workspace-write",
+        Permissions::Unrestricted => "agent-full-access",
     }
 }
 
