@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::config::{self, Config, Flag, Loaded};
+use crate::config::{self, Config, Flag, Loaded, REPO_CONFIG};
 use crate::git::{Oid, Repo};
 use crate::landing::{Protected, Target, Upstream};
 use crate::model::{Error, Result};
+use crate::sandbox::DOCKERFILE;
 use crate::store::Store;
 use crate::tracker::{self, Tracker};
 
@@ -95,7 +96,7 @@ impl Project {
     /// What a change may not touch unapproved, with a workflow's `files` and the scripts of `commands`.
     pub(super) fn protected(&self, files: &[PathBuf], commands: &[String]) -> Result<Protected> {
         let (repo, mut files) = (self.repo()?, files.to_vec());
-        files.extend([".norma/config.yaml", ".norma/Dockerfile"].map(PathBuf::from));
+        files.extend([REPO_CONFIG, DOCKERFILE].map(PathBuf::from));
         files.extend(repo.obeyed_files()?);
         // A run with no task needs no tracker.
         let tracker = self.tracker().ok();

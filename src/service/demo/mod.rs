@@ -11,9 +11,10 @@ use git2::{Repository, RepositoryInitOptions, Signature};
 
 pub use self::show::{Shown, show};
 use super::init::template::{dockerfile, quoted};
-use super::init::{BACKLOG, DOCKERFILE, Stack};
+use super::init::{BACKLOG, Stack};
 use crate::config::{REPO_CONFIG, SandboxKind};
 use crate::model::{Error, Result, TaskId};
+use crate::sandbox::DOCKERFILE;
 
 /// Enough for the project and the script, and quick to pull.
 const SCRIPT_IMAGE: &str = "busybox:stable";

@@ -16,8 +16,8 @@ pub(super) use self::stack::Stack;
 use crate::config::{self, AgentKind, Config, REPO_CONFIG, Variables};
 use crate::git::Repo;
 use crate::model::{Error, Result};
+use crate::sandbox::DOCKERFILE;
 
-pub(super) const DOCKERFILE: &str = ".norma/Dockerfile";
 pub(super) const BACKLOG: &str = ".beads/issues.jsonl";
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -84,7 +84,7 @@ fn examine(project: &Project, context: &Context, findings: &mut Findings) -> Res
         Some([]) => {
             findings.note("gate", Health::Warning, "`gate` is empty, so it verifies nothing")
         }
-        Some(_) => _ = findings.record("gate", check_gate(project, &equipment, context)),
+        Some(_) => findings.record("gate", check_gate(project, &equipment, context)),
         None => {}
     }
     Ok(())
@@ -159,21 +159,15 @@ fn connect(project: &Project, context: &Context, findings: &mut Findings) -> Opt
         .and_then(|repo| Equipment::connect(&repo, config, project.cache()?, context));
     let id = if engine.is_some() { "image" } else { "sandbox" };
     let equipment = connected.map_err(|error| findings.fail(id, error)).ok()?;
+    let runs = format!("{} runs commands", image.unwrap_or_default());
     match equipment.workshop.sandbox.kind() {
-        SandboxKind::Docker => {
-            findings.note(
-                "image",
-                Health::Ok,
-                format!("{} runs commands", image.unwrap_or_default()),
-            );
-        }
+        SandboxKind::Docker => findings.note("image", Health::Ok, runs),
         SandboxKind::Kubernetes => {
             let (health, network) = match config.sandbox.kubernetes.allow_open_network {
                 true => (Health::Warning, "where pods may have a network of their own"),
                 false => (Health::Ok, "which enforces the deny-all policy"),
             };
             findings.note("sandbox", health, format!("kubernetes, {network}"));
-            let runs = format!("{} runs commands", image.unwrap_or_default());
             findings.note("image", Health::Ok, runs);
         }
         SandboxKind::Local => {

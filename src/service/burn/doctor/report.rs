@@ -62,14 +62,11 @@ impl Findings {
         self.add(Check { id, status: Health::Failed, detail: message, hints, fault: Some(kind) });
     }
 
-    /// Whether it passed.
-    pub fn record(&mut self, id: &'static str, result: Result<String>) -> bool {
-        let has_passed = result.is_ok();
+    pub fn record(&mut self, id: &'static str, result: Result<String>) {
         match result {
             Ok(detail) => self.note(id, Health::Ok, detail),
             Err(error) => self.fail(id, error),
         }
-        has_passed
     }
 
     /// Skips each of these checks that has no finding yet.
