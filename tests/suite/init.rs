@@ -132,6 +132,19 @@ fn the_users_own_agent_stays_the_only_one() {
 }
 
 #[test]
+fn a_key_is_asked_for_only_when_none_would_do() {
+    let asks = |agent: &str, variable: &str| {
+        let folder = project(&[(FILES[0], &format!("agents: {{ main: {agent} }}"))]);
+        let variables = Variables::from([(variable.into(), "made-up".into())]);
+        let next = init_with(folder.path(), &variables).unwrap().next;
+        next.iter().any(|it| it.contains("ANTHROPIC_API_KEY"))
+    };
+    assert!(asks("{ type: claude }", "OTHER"));
+    assert!(!asks("{ type: claude }", "ANTHROPIC_AUTH_TOKEN"));
+    assert!(!asks("{ type: claude, login: OTHER }", "OTHER"));
+}
+
+#[test]
 fn no_backlog_is_made_beside_another() {
     let redirected = project(&[(".beads/redirect", "../other/.beads")]);
     init(redirected.path());

@@ -75,7 +75,7 @@ pub fn init_with(repo_root: &Path, variables: &Variables) -> Result<Report> {
             .push(format!("add {others}, also found here, to {REPO_CONFIG} and {DOCKERFILE}"));
     }
     report.next.extend(steps_in_git(repo_root, &stack));
-    report.next.extend(next_steps(&config, has_claude, variables));
+    report.next.extend(next_steps(&config, variables));
     Ok(report)
 }
 
@@ -131,7 +131,7 @@ fn steps_in_git(root: &Path, stack: &Stack) -> Vec<String> {
     ignore.into_iter().chain(commit).collect()
 }
 
-fn next_steps(config: &Config, has_claude: bool, variables: &Variables) -> Vec<String> {
+fn next_steps(config: &Config, variables: &Variables) -> Vec<String> {
     let mut next = Vec::new();
     if config.gate.is_none() {
         next.push(format!("set `gate` in {REPO_CONFIG} to the command that runs your tests"));
@@ -139,8 +139,10 @@ fn next_steps(config: &Config, has_claude: bool, variables: &Variables) -> Vec<S
     if config.agents.is_empty() {
         next.push(format!("name an agent under `agents` in {REPO_CONFIG}"));
     }
-    let keys = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"];
-    if has_claude && keys.iter().all(|key| variable(variables, key).is_none()) {
+    let keys = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+    let needs_key =
+        config.agents.values().any(|it| it.kind == AgentKind::Claude && it.login.is_empty());
+    if needs_key && keys.iter().all(|key| variable(variables, key).is_none()) {
         next.push(
             "export ANTHROPIC_API_KEY, or CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`".into(),
         );
