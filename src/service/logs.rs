@@ -99,10 +99,20 @@ pub struct Tail {
     /// That of the last event shown.
     cursor: i64,
     step_number: u32,
-    /// The event whose files are being shown, and what their names start with.
-    source: Option<(Record, String)>,
+    /// The last that began, and any other branch of a fan-out that was running then.
+    sources: Vec<Source>,
     /// Whether the last event shown is one with which a run ends.
     has_ended: bool,
+}
+
+/// A step or a landing whose logs are being shown.
+struct Source {
+    /// The event with which it began.
+    record: Record,
+    /// What the names of its logs start with.
+    prefix: String,
+    /// The name of its step, until that has completed.
+    running: Option<String>,
 }
 
 impl Tail {
@@ -128,7 +138,7 @@ impl Tail {
             unshown: VecDeque::new(),
             cursor: if let Extent::EventsAfter(cursor) = extent { cursor } else { 0 },
             step_number: 0,
-            source: None,
+            sources: Vec::new(),
             has_ended: false,
         })
     }
@@ -145,7 +155,7 @@ impl Tail {
         }
         let (mut entries, mut room) = (Vec::new(), MOST_OUTPUT);
         loop {
-            if let Some((record, prefix)) = &self.source {
+            for Source { record, prefix, .. } in &self.sources {
                 let is_whole = !self.unshown.is_empty() || is_all && !is_live;
                 let output = self.files.news(prefix, is_whole, &mut room)?;
                 if !output.is_empty() {
@@ -176,16 +186,23 @@ impl Tail {
             Event::TaskFinished(_) => true,
             _ => false,
         };
-        let prefix = match record.event {
+        let (prefix, running) = match &record.event {
             _ if matches!(self.extent, Extent::EventsAfter(_)) => return,
-            Event::StepStarted { step_number, .. } => {
-                self.step_number = step_number;
-                format!("{step_number:02}-")
+            Event::StepStarted { step_name, step_number, .. } => {
+                self.step_number = *step_number;
+                (format!("{step_number:02}-"), Some(step_name.clone()))
             }
-            Event::LandingQueued { .. } => format!("{:02}.", self.step_number),
+            Event::StepCompleted { step_name, .. } => {
+                for source in &mut self.sources {
+                    source.running.take_if(|it| it == step_name);
+                }
+                return;
+            }
+            Event::LandingQueued { .. } => (format!("{:02}.", self.step_number), None),
             _ => return,
         };
-        self.source = Some((record.clone(), prefix));
+        self.sources.retain(|it| it.running.is_some());
+        self.sources.push(Source { record: record.clone(), prefix, running });
     }
 }
 

@@ -380,6 +380,34 @@ fn a_reader_that_stalls_holds_up_no_run_and_misses_nothing() {
 }
 
 #[test]
+fn a_follower_gets_the_output_of_every_branch_of_a_fan_out() {
+    let workflow = r#"workflow fan {
+        step start { run = "true" }
+        step left { run = "sh branch.sh" }
+        step right { run = "sh branch.sh" }
+        start:success -> left
+        start:success -> right
+        collect all(left:success, right:success) -> done
+    }"#;
+    let branch = r#"echo "early $CLOCHE_STEP"; touch "$PROBE/$CLOCHE_STEP"
+        until [ -e "$PROBE/go" ]; do sleep 0.02; done; echo "late $CLOCHE_STEP""#;
+    let world = World::new().file(".cloche/fan.cloche", workflow).file("branch.sh", branch);
+    let daemon = world.daemon();
+    let run = start(&daemon, &world, "fan").unwrap();
+    ["left", "right"].into_iter().for_each(|it| world.await_mark(it));
+    let command = format!("logs {run} -f");
+    let followers = [world.spawn(&command), world.spawn_at(&daemon.socket, &command)];
+    for follower in &followers {
+        ["early left", "early right"].into_iter().for_each(|it| follower.await_output(it));
+    }
+    world.mark("go");
+    for follower in followers {
+        let shown = follower.wait().exits(0).says("late left").says("late right").stdout;
+        assert_eq!(shown.matches("early ").count(), 2, "{shown}");
+    }
+}
+
+#[test]
 fn a_request_id_starts_one_run_however_often_it_is_sent() {
     let world = with_workflows();
     let daemon = world.daemon();
