@@ -54,14 +54,14 @@ async fn asking<T: Send + 'static>(work: impl FnOnce() -> Reply<T> + Send + 'sta
 
 /// Nothing is read until the reader wants it, so a slow one costs one batch of memory.
 fn items(follower: Follower) -> impl Stream<Item = Result<Item>> {
-    let batches = stream::try_unfold(Some(follower), |follower| async {
-        let Some(mut follower) = follower else { return Ok::<_, Error>(None) };
-        let (batch, follower) = blocking(move || Ok((follower.poll()?, follower))).await?;
-        if batch.entries.is_empty() && !batch.is_over {
+    let batches = stream::try_unfold(Some((follower, true)), |next| async {
+        let Some((mut follower, has_more)) = next else { return Ok::<_, Error>(None) };
+        if !has_more {
             tokio::time::sleep(logs::POLL).await;
         }
+        let (batch, follower) = blocking(move || Ok((follower.poll()?, follower))).await?;
         let entries = stream::iter(batch.entries.into_iter().map(Ok));
-        Ok(Some((entries, (!batch.is_over).then_some(follower))))
+        Ok(Some((entries, (!batch.is_over).then_some((follower, batch.has_more)))))
     });
     batches.try_flatten()
 }

@@ -1,12 +1,12 @@
 //! A run's events and its steps' output, in order, replayed and then followed.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,7 +15,7 @@ use crate::git::files::At;
 use crate::model::{Error, Event, Record, Result, RunId};
 use crate::store::{RunRecord, Store};
 
-/// How long a follower waits when there is no news.
+/// How long a follower waits once it has caught up.
 pub const POLL: Duration = Duration::from_millis(100);
 /// A run's last events are stored just after its state is, unless its process died between.
 const LAST_WORDS: SignedDuration = SignedDuration::from_secs(2);
@@ -50,6 +50,8 @@ impl Item {
 #[derive(Default)]
 pub struct Batch {
     pub entries: Vec<Item>,
+    /// The batch was full, so the next can be asked for at once.
+    pub has_more: bool,
     /// The run is at rest, and these are its last entries.
     pub is_over: bool,
 }
@@ -75,22 +77,44 @@ pub fn read(
 ) -> Result<()> {
     let (store, run) = runs::find(project, name)?;
     let extent = if follow { Extent::Follow } else { Extent::SoFar };
-    let mut tail = Tail::of(project, Arc::new(store), &run, extent)?;
+    let mut tail = Tail::of(project, Arc::new(store), Arc::default(), &run, extent)?;
     loop {
-        let Batch { entries, is_over } = tail.poll()?;
+        let Batch { entries, has_more, is_over } = tail.poll()?;
         if entries.iter().try_for_each(|it| show(it.entry())).is_break() || is_over {
             return Ok(());
         }
-        if entries.is_empty() {
+        if !has_more {
             std::thread::sleep(POLL);
         }
     }
 }
 
+/// The runs that some follower has just found live, by folder, each with the cursor of its last
+/// event. Another that is at that cursor need not ask the store: at worst it hears a poll later.
+#[derive(Default)]
+pub(super) struct Sightings(Mutex<HashMap<PathBuf, (Instant, i64)>>);
+
+impl Sightings {
+    /// Less than [`POLL`], so that a follower that is alone always asks.
+    const SHELF_LIFE: Duration = Duration::from_millis(50);
+
+    fn add(&self, folder: &Path, cursor: i64, now: Instant) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, (at, _)| now - *at < Self::SHELF_LIFE);
+        all.insert(folder.to_owned(), (now, cursor));
+    }
+
+    fn has(&self, folder: &Path, cursor: i64, now: Instant) -> bool {
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.get(folder).is_some_and(|(at, last)| *last == cursor && now - *at < Self::SHELF_LIFE)
+    }
+}
+
 /// A reader's place in a run. It reads only what is stored, so no reader can hold a run up.
-pub struct Tail {
+pub(super) struct Tail {
     project: Project,
     store: Arc<Store>,
+    sightings: Arc<Sightings>,
     run: RunId,
     extent: Extent,
     files: Files,
@@ -116,9 +140,10 @@ struct Source {
 }
 
 impl Tail {
-    pub(super) fn of(
+    pub fn of(
         project: &Project,
         store: Arc<Store>,
+        sightings: Arc<Sightings>,
         run: &RunRecord,
         extent: Extent,
     ) -> Result<Self> {
@@ -132,6 +157,7 @@ impl Tail {
         Ok(Self {
             project: project.clone(),
             store,
+            sightings,
             run: run.id.clone(),
             extent,
             files: Files { folder, offsets: BTreeMap::new() },
@@ -145,13 +171,18 @@ impl Tail {
 
     /// What is new, up to a bound. It never waits.
     pub fn poll(&mut self) -> Result<Batch> {
+        let (follows, now) = (self.extent != Extent::SoFar, Instant::now());
+        let is_quiet = follows && self.sightings.has(&self.files.folder, self.cursor, now);
         // The state is read first, so that all of a run that was at rest then is seen below.
-        let follows = self.extent != Extent::SoFar;
-        let is_live = follows && runs::is_live(&self.project, &self.store, &self.run);
-        let mut is_all = false;
-        if self.unshown.is_empty() {
+        let is_live = is_quiet || follows && runs::is_live(&self.project, &self.store, &self.run);
+        let mut is_all = is_quiet && self.unshown.is_empty();
+        if !is_quiet && self.unshown.is_empty() {
             self.unshown = self.store.some_events(&self.run, self.cursor, MOST_EVENTS)?.into();
             is_all = self.unshown.len() < MOST_EVENTS;
+            if is_all && is_live {
+                let last = self.unshown.back().map_or(self.cursor, |(cursor, _)| *cursor);
+                self.sightings.add(&self.files.folder, last, now);
+            }
         }
         let (mut entries, mut room) = (Vec::new(), MOST_OUTPUT);
         loop {
@@ -163,14 +194,15 @@ impl Tail {
                     entries.push(Item { cursor, record, output: Some(output) });
                 }
                 if room == 0 {
-                    return Ok(Batch { entries, is_over: false });
+                    return Ok(Batch { entries, has_more: true, is_over: false });
                 }
             }
             let Some((cursor, record)) = self.unshown.pop_front() else { break };
             self.pass(cursor, &record);
             entries.push(Item { cursor, record, output: None });
         }
-        Ok(Batch { entries, is_over: is_all && !is_live && (!follows || self.has_said_all()?) })
+        let is_over = is_all && !is_live && (!follows || self.has_said_all()?);
+        Ok(Batch { entries, has_more: !is_all, is_over })
     }
 
     fn has_said_all(&self) -> Result<bool> {
@@ -255,4 +287,19 @@ fn read_from(path: &Path, offset: u64, most: usize) -> std::io::Result<Vec<u8>> 
     file.seek(SeekFrom::Start(offset))?;
     file.take(most as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sighting_serves_only_its_own_run_and_cursor_and_not_the_next_poll() {
+        let (sightings, now) = (Sightings::default(), Instant::now());
+        let (run, other) = (Path::new("a"), Path::new("b"));
+        sightings.add(run, 7, now);
+        assert!(sightings.has(run, 7, now));
+        assert!(!sightings.has(run, 6, now) && !sightings.has(other, 7, now));
+        assert!(!sightings.has(run, 7, now + POLL));
+    }
 }

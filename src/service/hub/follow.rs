@@ -91,9 +91,9 @@ impl Follower {
         }
         self.find_tail()?;
         let stored = self.tail.as_mut().map(|(_, it)| it.poll()).transpose()?;
-        let Batch { mut entries, is_over } =
-            stored.unwrap_or(Batch { entries: Vec::new(), is_over: true });
-        let Some((_, job)) = &mut self.job else { return Ok(Batch { entries, is_over }) };
+        let Batch { mut entries, has_more, is_over } =
+            stored.unwrap_or(Batch { is_over: true, ..Batch::default() });
+        let Some((_, job)) = &mut self.job else { return Ok(Batch { entries, has_more, is_over }) };
 
         // A note keeps its place in time, even while a long run is replayed.
         let horizon = entries.last().map(|it| it.record.timestamp).filter(|_| !is_over);
@@ -120,7 +120,7 @@ impl Follower {
             entries.push(Item { cursor: self.cursor, record, output: None });
         }
         let is_over = is_over && (job.ending.is_some() || self.extent == Extent::SoFar);
-        Ok(Batch { entries, is_over })
+        Ok(Batch { entries, has_more, is_over })
     }
 
     /// A job moves on to a new run if its old one can't go on from its checkpoint.
@@ -130,7 +130,8 @@ impl Follower {
             && let Some(store) = self.hub.store(&self.project)?
             && let Some(run) = store.run(run)?
         {
-            let tail = Tail::of(&self.project, store, &run, self.extent)?;
+            let sightings = self.hub.sightings.clone();
+            let tail = Tail::of(&self.project, store, sightings, &run, self.extent)?;
             self.tail = Some((run.id, tail));
         }
         Ok(())

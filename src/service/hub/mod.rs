@@ -30,6 +30,7 @@ pub use self::look::{Listed, Page, Turn};
 pub use self::refusal::{Ground, Refusal, Reply};
 use crate::config::Flag;
 use crate::model::{Events, Result};
+use crate::service::logs::Sightings;
 use crate::store::{JobId, Ledger};
 
 pub struct Options {
@@ -52,6 +53,7 @@ pub struct Hub {
     events: Events,
     runtime: Handle,
     known: Mutex<projects::Known>,
+    sightings: Arc<Sightings>,
     state: Mutex<State>,
     /// The keys of the requests that are being answered.
     answering: Mutex<HashSet<String>>,
@@ -88,6 +90,7 @@ impl Hub {
             events,
             runtime,
             known: Mutex::default(),
+            sightings: Arc::default(),
             state: Mutex::default(),
             answering: Mutex::default(),
             answered: Condvar::new(),
