@@ -1,5 +1,6 @@
 //! Looking at runs, and stopping one.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -95,13 +96,23 @@ fn as_it_stands(project: &Project, store: &Store, run: RunRecord) -> Result<RunR
 
 /// The run with this id or this start of one, or the last run of the task with this id.
 pub fn find(project: &Project, name: &str) -> Result<(Store, RunRecord)> {
-    let store = project.store()?.filter(|_| !name.is_empty()).ok_or_else(|| unknown(name, 0))?;
+    find_in(project, project.store()?, name)
+}
+
+/// The same, in the project's store as the caller has it.
+pub(super) fn find_in<S: Borrow<Store>>(
+    project: &Project,
+    store: Option<S>,
+    name: &str,
+) -> Result<(S, RunRecord)> {
+    let held = store.filter(|_| !name.is_empty()).ok_or_else(|| unknown(name, 0))?;
+    let store: &Store = held.borrow();
     let run = match store.run_named(name)? {
         Some(run) => run,
         None => store.run_with_prefix(name)?.map_err(|count| unknown(name, count))?,
     };
-    let run = as_it_stands(project, &store, run)?;
-    Ok((store, run))
+    let run = as_it_stands(project, store, run)?;
+    Ok((held, run))
 }
 
 fn unknown(name: &str, matches: usize) -> Error {
@@ -119,7 +130,7 @@ pub fn status(project: &Project, name: &str) -> Result<Details> {
     details(&store, run)
 }
 
-fn details(store: &Store, run: RunRecord) -> Result<Details> {
+pub(super) fn details(store: &Store, run: RunRecord) -> Result<Details> {
     let mut steps = store.steps(&run.id)?;
     for step in steps.iter_mut().filter(|_| run.state != RunState::Running) {
         step.result.get_or_insert_with(|| StepRecord::UNCERTAIN.to_owned());

@@ -15,6 +15,7 @@ mod schema;
 mod steps;
 mod usage;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -38,6 +39,7 @@ const RUNS: &str = ".norma/runs";
 pub struct Store {
     db: Mutex<Connection>,
     root: PathBuf,
+    inode: Option<u64>,
 }
 
 impl Store {
@@ -45,12 +47,18 @@ impl Store {
     pub fn open(root: &Path) -> Result<Self> {
         let runs = root.join(RUNS);
         std::fs::create_dir_all(&runs).map_err(|cause| Error::io("create", &runs, &cause))?;
-        Ok(Self { db: Mutex::new(schema::open(&root.join(DATABASE))?), root: root.to_owned() })
+        let db = Mutex::new(schema::open(&root.join(DATABASE))?);
+        Ok(Self { db, root: root.to_owned(), inode: inode_in(root) })
     }
 
     /// `None` if nothing has run here, so that looking leaves no trace.
     pub fn find(root: &Path) -> Result<Option<Self>> {
         root.join(DATABASE).exists().then(|| Self::open(root)).transpose()
+    }
+
+    /// False once the database has been moved aside or removed, as by `git clean`.
+    pub(crate) fn is_in_place(&self) -> bool {
+        inode_in(&self.root) == self.inode
     }
 
     /// The folder for a run's prompts, logs and diffs.
@@ -81,6 +89,10 @@ impl Store {
         let rows = db.prepare_cached(sql)?.query_map(values, read)?.collect::<Result<_, _>>();
         Ok(rows?)
     }
+}
+
+fn inode_in(root: &Path) -> Option<u64> {
+    root.join(DATABASE).metadata().ok().map(|it| it.ino())
 }
 
 fn now() -> i64 {

@@ -205,3 +205,14 @@ fn a_task_cannot_leave_the_sandbox_by_choosing_a_workflow() {
     let run = daemon.run_task("a", &[("workflow", "plain")]).unwrap();
     assert_eq!(daemon.await_end(&run).state, "succeeded");
 }
+
+#[test]
+fn a_new_store_is_read_while_a_follower_still_has_the_one_that_was_removed() {
+    let world = with_workflows();
+    let daemon = world.daemon();
+    let run = start(&daemon, &world, "waits").unwrap();
+    let follower = world.spawn_at(&daemon.socket, &format!("logs {run} -f"));
+    follower.await_output("hello there");
+    world.sh("rm .norma/norma.db*");
+    world.spawn_at(&daemon.socket, "run ends").wait().exits(0).says("work: success");
+}

@@ -28,7 +28,7 @@ impl Hub {
                 self.request_stop(&found.project, &record.id)?;
                 self.cancel(id);
             }
-            None if !found.is_stored => {
+            None if !found.is_stored() => {
                 return Err(Ground::Conflict.because(runs::not_running(&record.id)));
             }
             None => {
@@ -56,7 +56,7 @@ impl Hub {
         }
         let RunRecord { id, state, .. } = found.record();
         match steer::steer(&found.project, id.as_str(), guidance) {
-            Err(_) if !found.is_stored => Err(Ground::Conflict.because(runs::not_running(&id))),
+            Err(_) if !found.is_stored() => Err(Ground::Conflict.because(runs::not_running(&id))),
             Err(error) if state != RunState::Running => Err(Ground::Conflict.if_usage(error)),
             steered => Ok(steered?),
         }

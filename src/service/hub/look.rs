@@ -10,7 +10,7 @@ use super::{Ending, Ground, Hub, Job, Reply};
 use crate::model::{Error, ErrorKind, RunId, RunState, text};
 use crate::service::Project;
 use crate::service::runs::{self, Details, Overview};
-use crate::store::{JobId, RunRecord};
+use crate::store::{JobId, RunRecord, Store};
 
 /// A run in full.
 pub struct Turn {
@@ -42,12 +42,16 @@ struct Place {
 pub(super) struct Found {
     pub project: Arc<Project>,
     record: RunRecord,
-    /// Whether the record is from the project's store, and not a job's stand-in.
-    pub is_stored: bool,
+    /// The store that the record is from. `None` for a job's stand-in.
+    store: Option<Arc<Store>>,
     pub job: Option<(JobId, Job)>,
 }
 
 impl Found {
+    pub fn is_stored(&self) -> bool {
+        self.store.is_some()
+    }
+
     pub fn open_job(&self) -> Option<JobId> {
         self.job.as_ref().filter(|(_, job)| job.ending.is_none()).map(|(id, _)| *id)
     }
@@ -64,9 +68,9 @@ impl Hub {
     pub fn turn(&self, folder: Option<&Path>, name: &str) -> Reply<Turn> {
         let found = self.locate(folder, name)?;
         let run = found.record();
-        let details = match found.is_stored {
-            true => Details { run: run.clone(), ..runs::status(&found.project, run.id.as_str())? },
-            false => Details { run, steps: Vec::new(), session: serde_json::Value::Null },
+        let details = match &found.store {
+            Some(store) => runs::details(store, run)?,
+            None => Details { run, steps: Vec::new(), session: serde_json::Value::Null },
         };
         let ending = found.job.and_then(|(_, job)| match job.ending {
             Some(ending) if job.is_taken_over => {
@@ -139,30 +143,30 @@ impl Hub {
     pub(super) fn locate(&self, folder: Option<&Path>, name: &str) -> Reply<Found> {
         if let Some((id, job)) = self.job_of(name)? {
             let project = self.project(&job.project)?;
-            match (find(&project, job.likely_run().as_str())?.ok(), &job.actual_run) {
+            match (self.find(&project, job.likely_run().as_str())?.ok(), &job.actual_run) {
                 // It has been pruned.
                 (None, Some(_)) => {}
                 (stored, _) => {
-                    let is_stored = stored.is_some();
-                    let record = stored.unwrap_or_else(|| job.stand_in());
-                    return Ok(Found { project, record, is_stored, job: Some((id, job)) });
+                    let (store, record) = stored.unzip();
+                    let record = record.unwrap_or_else(|| job.stand_in());
+                    return Ok(Found { project, record, store, job: Some((id, job)) });
                 }
             }
         }
         let (mut found, mut miss) = (Vec::new(), None);
         for project in self.scope(folder)? {
-            match find(&project, name)? {
-                Ok(record) => found.push((project, record)),
+            match self.find(&project, name)? {
+                Ok((store, record)) => found.push((project, store, record)),
                 Err(error) => miss = Some(error),
             }
         }
         let shown = text::one_line(name, 80);
         match found.pop() {
-            Some((project, record)) if found.is_empty() => Ok(Found {
+            Some((project, store, record)) if found.is_empty() => Ok(Found {
                 job: self.job_of(record.id.as_str())?,
                 project,
                 record,
-                is_stored: true,
+                store: Some(store),
             }),
             Some(_) => Err(Error::usage(format!("`{shown}` names runs of several projects"))
                 .hint("give a run's whole id, or name the project")
@@ -172,13 +176,13 @@ impl Hub {
             }))),
         }
     }
-}
 
-/// The inner error says that no one run has the name.
-fn find(project: &Project, name: &str) -> Reply<Result<RunRecord, Error>> {
-    match runs::find(project, name) {
-        Err(error) if error.kind != ErrorKind::Usage => Err(error.into()),
-        found => Ok(found.map(|(_, run)| run)),
+    /// The inner error says that no one run has the name.
+    fn find(&self, project: &Project, name: &str) -> Reply<Result<(Arc<Store>, RunRecord), Error>> {
+        match runs::find_in(project, self.store(project)?, name) {
+            Err(error) if error.kind != ErrorKind::Usage => Err(error.into()),
+            found => Ok(found),
+        }
     }
 }
 

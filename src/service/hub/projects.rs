@@ -22,7 +22,7 @@ pub(super) struct Entry {
     read_at: Instant,
     /// Why the config on disk is not the one in use.
     warning: Option<String>,
-    /// One connection serves all who follow its runs.
+    /// One connection serves all who look at its runs.
     store: Weak<Store>,
 }
 
@@ -77,8 +77,8 @@ impl Hub {
     /// `None` if nothing has run there.
     pub(super) fn store(&self, project: &Project) -> Result<Option<Arc<Store>>> {
         let shared = locked(&self.known).get(project.root()).and_then(|it| it.store.upgrade());
-        if shared.is_some() {
-            return Ok(shared);
+        if let Some(shared) = shared.filter(|it| it.is_in_place()) {
+            return Ok(Some(shared));
         }
         let store = project.store()?.map(Arc::new);
         if let Some((entry, store)) =
