@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
-use crate::daemon::{assert_refused, await_loop, start, with_workflows};
+use crate::daemon::{assert_refused, await_loop, start, start_loop, with_workflows};
 use crate::harness::daemon::Daemon;
 use crate::harness::world::{World, until};
 
@@ -215,4 +215,17 @@ fn a_new_store_is_read_while_a_follower_still_has_the_one_that_was_removed() {
     follower.await_output("hello there");
     world.sh("rm .norma/norma.db*");
     world.spawn_at(&daemon.socket, "run ends").wait().exits(0).says("work: success");
+}
+
+#[test]
+fn a_loop_whose_ending_was_not_stored_is_not_running() {
+    let world = World::new().tasks(&["a"]);
+    let daemon = world.daemon();
+    start_loop(&daemon, &world, false).unwrap();
+    await_loop(&daemon, "succeeded");
+    kill(daemon);
+    ledger(&world).execute("UPDATE jobs SET job = json_set(job, '$.ending', NULL)", []).unwrap();
+    let last =
+        world.daemon().call(async |it| it.get_loop(GetLoopRequest::default()).await).unwrap();
+    assert!(last.state == "failed" && last.reason.contains("could not store"), "{last:?}");
 }

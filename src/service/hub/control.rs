@@ -107,10 +107,12 @@ impl Hub {
     /// A project's loop, or else the last that has ended.
     pub fn loop_of(&self, folder: Option<&Path>) -> Reply<Job> {
         let root = self.chosen(folder)?;
-        if let Some((_, job)) = self.state().loop_in(&root) {
+        // It is held throughout, or a loop that is accepted just now would be taken for ended.
+        let state = self.state();
+        if let Some((_, job)) = state.loop_in(&root) {
             return Ok(job);
         }
-        self.ledger.last_loop_in(&root.to_string_lossy())?.ok_or_else(|| {
+        self.ledger.last_loop_in(&root.to_string_lossy())?.map(Job::ended).ok_or_else(|| {
             let error = Error::usage("this daemon has run no loop in that project");
             Ground::NotFound.because(error.hint("start one"))
         })
