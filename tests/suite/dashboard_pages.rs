@@ -126,6 +126,18 @@ fn the_history_is_paged_and_outlasts_a_broken_backlog() {
 }
 
 #[test]
+fn a_broken_config_is_told_of_until_it_is_mended() {
+    let world = World::new().tasks(&["a"]);
+    let mut seat = need!(Seat::at(&world));
+    let good = world.read(".norma/config.yaml");
+    world.write(".norma/config.yaml", "gaet: []\n");
+    let browser = seat.browser.sees("#warning", "The old config stays").sees("#warning", "gaet");
+    browser.sees("#next", "Do a");
+    world.write(".norma/config.yaml", &good);
+    browser.until("!$('#warning')");
+}
+
+#[test]
 fn the_theme_follows_the_system_until_it_is_chosen() {
     let world = World::new();
     let mut seat = need!(Seat::at(&world));

@@ -73,6 +73,7 @@ impl Visit {
         let shown = blocking(move || {
             let page = self.board().and_then(|board| {
                 board.fill(&mut self.frame);
+                self.frame.warning = self.hub.warning_on(&self.root);
                 make(&self, &board)
             });
             let (status, page) = match page {

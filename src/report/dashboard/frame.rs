@@ -37,6 +37,8 @@ pub struct Frame {
     pub has_loop: bool,
     /// How many tasks wait for a person.
     pub parked: usize,
+    /// What is wrong with the project's config.
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +87,13 @@ impl Page {
     pub fn within(&self, frame: &Frame) -> String {
         let count = if frame.parked > 0 { format!("({}) ", frame.parked) } else { String::new() };
         let title = format!("{count}{} · {}", self.title, frame.site.name);
-        document(&title, &bar(frame, self.tab), &self.body)
+        let body = html! {
+            @if let Some(warning) = &frame.warning {
+                .callout.parked #warning { (Tone::Held.icon("warning")) (parts::prose(&parts::sentence(warning))) }
+            }
+            (self.body)
+        };
+        document(&title, &bar(frame, self.tab), &body)
     }
 }
 

@@ -59,7 +59,7 @@ pub fn bare_frame(root: &Path, roots: &[PathBuf]) -> Frame {
         links: Links::new(&key_of(root)),
     };
     let sites = roots.iter().map(|it| site(it)).collect();
-    Frame { site: site(root), sites, has_loop: false, parked: 0 }
+    Frame { site: site(root), sites, has_loop: false, parked: 0, warning: None }
 }
 
 impl Board {

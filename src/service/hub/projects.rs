@@ -50,6 +50,13 @@ impl Hub {
         }
     }
 
+    /// Why the config on disk is not the one in use, as of the last look at the project.
+    pub(crate) fn warning_on(&self, root: &Path) -> Option<String> {
+        let known = locked(&self.known);
+        let Entry { project, warning, .. } = known.get(root)?;
+        warning.as_ref().map(|it| crate::gateway::secrets(project.config()).redact(it).into_owned())
+    }
+
     /// The project with its config as it is now, or else the last good one and a warning.
     pub(super) fn reload(&self, root: &Path) -> Result<(Arc<Project>, Option<String>)> {
         let opened = Project::open(root, &self.flags).map(Arc::new);
