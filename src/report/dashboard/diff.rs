@@ -115,7 +115,7 @@ fn visible(line: &str) -> Markup {
 
 fn parse(patch: &str) -> Vec<File<'_>> {
     let (mut files, mut old, mut new) = (Vec::<File>::new(), 0, 0);
-    for line in patch.lines() {
+    for line in patch.split_terminator('\n') {
         if let Some(names) = line.strip_prefix("diff --git ") {
             files.push(File { name: name_in(names), ..File::default() });
             continue;
@@ -135,7 +135,8 @@ fn parse(patch: &str) -> Vec<File<'_>> {
             }
             Some('+') => ('+', None, next(&mut new), &line[1..]),
             Some('-') => ('-', next(&mut old), None, &line[1..]),
-            Some(' ') => (' ', next(&mut old), next(&mut new), &line[1..]),
+            // Only where a line has changed does it matter how it ends.
+            Some(' ') => (' ', next(&mut old), next(&mut new), line[1..].trim_end_matches('\r')),
             Some(_) => ('@', None, None, line),
             None => continue,
         };
@@ -185,6 +186,13 @@ mod tests {
     #[test]
     fn what_would_reorder_a_line_is_spelt_out() {
         assert_eq!(visible("a\u{202e}<b").into_string(), "a<mark>U+202E</mark>&lt;b");
+    }
+
+    #[test]
+    fn a_change_of_a_line_end_shows() {
+        let patch = "diff --git a/a b/a\n@@ -1,2 +1,2 @@\n same\r\n-x\n+x\r\n";
+        let page = of(patch.as_bytes(), "/patch").into_string();
+        assert!(page.contains("<td>same</td>") && page.contains("x<mark>U+000D</mark>"), "{page}");
     }
 
     #[test]
