@@ -235,6 +235,7 @@ fn a_run_whose_sandbox_never_starts_fails_with_the_reason() {
     let (remote, local) =
         (world.spawn_at(&daemon.socket, "run ends").wait().exits(3), world.cloche("run ends"));
     assert_eq!((remote.stdout, remote.stderr), (local.stdout, local.stderr));
+    assert_eq!(world.spawn_at(&daemon.socket, "run ends --json").wait().events("error").len(), 1);
 }
 
 #[test]

@@ -229,3 +229,14 @@ fn a_loop_whose_ending_was_not_stored_is_not_running() {
         world.daemon().call(async |it| it.get_loop(GetLoopRequest::default()).await).unwrap();
     assert!(last.state == "failed" && last.reason.contains("could not store"), "{last:?}");
 }
+
+#[test]
+fn a_client_that_loses_its_daemon_gives_an_error_event() {
+    let world = with_workflows();
+    let daemon = world.daemon();
+    let client = world.spawn_at(&daemon.socket, "run waits --json");
+    client.await_output("step_started");
+    kill(daemon);
+    let errors = client.wait().exits(3).events("error");
+    assert!(errors.len() == 1 && errors[0].to_string().contains("keeps the run"), "{errors:?}");
+}
