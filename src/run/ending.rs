@@ -15,7 +15,7 @@ use crate::model::{
 use crate::store::{Pause, Store};
 use crate::tracker::{Change, Edit};
 
-pub(super) const STOPPED: &str = "stopped by `cloche stop`";
+pub(crate) const STOPPED: &str = "stopped by `cloche stop`";
 const LONGEST_EVIDENCE: usize = 1500;
 const LONGEST_QUESTION: usize = 4000;
 

@@ -30,6 +30,7 @@ pub use self::approval::{Waiting, answer, is_for};
 pub use self::briefing::Veto;
 use self::checkpoint::Checkpoint;
 pub use self::ending::Report;
+pub(crate) use self::ending::STOPPED;
 use self::ending::{Ending, Halt};
 use self::flow::{Flow, Position};
 use self::post::Post;

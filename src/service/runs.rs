@@ -13,7 +13,7 @@ use crate::store::{Pause, RunRecord, StepRecord, Store};
 
 const LONGEST_DIFF: usize = 256 << 20;
 /// Longer than a step that ignores TERM takes to be killed.
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const STOP_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 pub struct Details {

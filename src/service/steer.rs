@@ -42,8 +42,7 @@ pub fn steer(project: &Project, run: &str, guidance: &Guidance) -> Result<Steere
     let id = run.id;
     Err(match receipt {
         Receipt::Kept { is_urgent } => return Ok(Steered { run_id: id, now: is_urgent }),
-        Receipt::Ended => Error::usage(format!("run {id} is not running"))
-            .hint("`cloche status` shows the live runs; to guide a later one, edit its task"),
+        Receipt::Ended => runs::not_running(&id).hint("to guide a later one, edit its task"),
         Receipt::Sealed => {
             Error::usage(format!("it is too late to steer run {id}, which is landing or ending"))
                 .hint(format!("`cloche status {id}` shows how it ends"))

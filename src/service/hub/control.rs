@@ -1,17 +1,13 @@
 //! Stopping and steering.
 
 use std::path::Path;
-use std::time::Duration;
 
-use super::perform::STOPPED;
 use super::{Ending, Ground, Hub, Job, Reply, State};
 use crate::model::{Error, Result, RunId, RunState, Status};
+use crate::run::STOPPED;
 use crate::service::steer::{self, Guidance, Steered};
 use crate::service::{Project, runs};
 use crate::store::{JobId, MOST_GUIDANCE, RunRecord};
-
-/// Longer than a step that ignores TERM takes to be killed.
-const PATIENCE: Duration = Duration::from_secs(20);
 
 impl Hub {
     /// Stops a run that is live or waits, and gives it once it has ended.
@@ -129,7 +125,7 @@ impl Hub {
 
     fn await_end(&self, id: JobId) {
         let is_at_work = |it: &mut State| it.open.get(&id).is_some_and(|it| it.interrupt.is_some());
-        drop(self.changed.wait_timeout_while(self.state(), PATIENCE, is_at_work));
+        drop(self.changed.wait_timeout_while(self.state(), runs::STOP_PATIENCE, is_at_work));
     }
 }
 

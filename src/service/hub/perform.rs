@@ -10,7 +10,7 @@ use super::schedule::Breaks;
 use super::{Ending, Hub, Job, LoopOrder, Order, Response};
 use crate::burndown::{Plan, Summary};
 use crate::model::{Error, ErrorKind, Event, Outcome, Result, RunId, Status};
-use crate::run::Report;
+use crate::run::{Report, STOPPED};
 use crate::service::Project;
 use crate::service::burn::{self, Context, Request};
 use crate::store::{JobId, Pause};
@@ -167,8 +167,6 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         Err(Error::unusable("the job met a bug in cloche").hint("please report it"))
     })
 }
-
-pub(super) const STOPPED: &str = "stopped by `cloche stop`";
 
 /// Whether a loop of this order would take an approved run on. One that is idle loses nothing by
 /// stepping aside, and may never pick the run, as when its task has been closed since.
