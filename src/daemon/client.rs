@@ -19,6 +19,7 @@ use super::proto::*;
 use super::{Address, Token, address, listener};
 use crate::config::Flag;
 use crate::git::files::At;
+use crate::model::error::root_cause;
 use crate::model::{Error, Record, Result, RunId};
 use crate::service::hub::Ending;
 use crate::service::logs::Entry;
@@ -76,7 +77,7 @@ impl Client {
         let (endpoint, bearer) = way_to(&address)?;
         let endpoint = endpoint.connect_timeout(TIME_TO_CONNECT).timeout(TIME_TO_ANSWER);
         let channel = runtime.block_on(endpoint.connect()).map_err(|cause| {
-            Error::unusable(format!("cannot reach the daemon at {address}: {}", root_of(&cause)))
+            Error::unusable(format!("cannot reach the daemon at {address}: {}", root_cause(&cause)))
                 .hint("start `cloched`, or unset CLOCHE_ADDR to work without it")
         })?;
         let stub = ClocheServiceClient::with_interceptor(channel, bearer)
@@ -215,14 +216,14 @@ impl Client {
             Code::OutOfRange => Error::usage(format!("the request is too long for {daemon}"))
                 .hint("put long text in a file of the repository, and name that in the prompt"),
             Code::PermissionDenied => Error::unusable(format!("{daemon}: {}", status.message())),
-            _ => Error::unusable(format!("lost {daemon}: {}", root_of(status)))
+            _ => Error::unusable(format!("lost {daemon}: {}", root_cause(status)))
                 .hint("check that `cloched` is running, and whether its address has `https://`"),
         })
     }
 }
 
 fn way_to(address: &Address) -> Result<(Endpoint, Bearer)> {
-    let unfit = |cause| Error::usage(format!("cannot use {address}: {}", root_of(&cause)));
+    let unfit = |cause| Error::usage(format!("cannot use {address}: {}", root_cause(&cause)));
     let endpoint = Endpoint::from_shared(address.to_string()).map_err(unfit)?;
     let (host, is_tls) = match address {
         Address::Unix(path) => {
@@ -264,10 +265,4 @@ fn read<T: DeserializeOwned>(json: &str) -> Result<T> {
         Error::unusable(format!("cannot read the daemon's answer: {cause}"))
             .hint("use the same version of cloche and cloched")
     })
-}
-
-/// The outer errors of a transport say only that it failed.
-fn root_of(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |it| it.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
 }

@@ -46,6 +46,18 @@ pub struct Error {
     pub outage: Option<Outage>,
 }
 
+/// `error`, and then each error that it wraps.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |it| it.source())
+}
+
+/// What the innermost error says. Those of a transport around it say only that it failed.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string(), hints: Vec::new(), outage: None }

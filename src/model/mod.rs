@@ -1,6 +1,6 @@
 //! The vocabulary that every other module shares. No I/O.
 
-mod error;
+pub(crate) mod error;
 mod event;
 mod id;
 mod outcome;

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::remote::Remote;
+use crate::model::error::root_cause;
 use crate::model::{Error, Result, text};
 use crate::sandbox::HostEnv;
 
@@ -103,10 +104,7 @@ pub fn reason(error: &EngineError) -> String {
     let said = match error {
         EngineError::DockerResponseServerError { message, .. } => message.clone(),
         EngineError::DockerStreamError { error } => error.clone(),
-        _ => {
-            let error: &dyn std::error::Error = error;
-            std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
-        }
+        _ => root_cause(error),
     };
     text::one_line(&said, 600)
 }

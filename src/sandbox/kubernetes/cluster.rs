@@ -166,7 +166,7 @@ pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T,
 /// Only first lines are taken, as a parser's further ones quote the file, with its credentials.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut all = String::new();
-    for cause in std::iter::successors(Some(error), |it| it.source()) {
+    for cause in crate::model::error::causes(error) {
         let cause = cause.to_string();
         let cause = cause.lines().next().unwrap_or_default();
         if !all.contains(cause) {
