@@ -83,7 +83,7 @@ impl ModelRoute {
             api::remote_access(call, &parsed).filter(|_| !gateway.allows_web_tools())
         {
             let why = format!(
-                "blocked {what}, by which the provider would reach other hosts; to allow it, add \
+                "blocked {what}, by which the provider could reach other hosts; to allow it, add \
                  `*` to `sandbox.network_allow`"
             );
             gateway.warn_once(events, &format!("the gateway {why}"));

@@ -287,6 +287,8 @@ async fn the_provider_is_not_sent_to_other_hosts() {
         json!({"messages": [{"content": [{"type": "compaction", "tool_changes": [added]}]}]}),
         json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
         json!({"tools": [{"name": "Bash"}, {"type": "web_fetch_20250910", "name": "web_fetch"}]}),
+        json!({"tools": [{"type": "unheard_of_20990101"}]}),
+        json!({"tools": [{"type": "bash_hosted_20990101"}]}),
         json!({"mcp_servers": [{"type": "url", "url": model.url()}]}),
         json!({"messages": [{"content": [{"type": "tool_result", "content": [image]}]}]}),
     ] {
@@ -295,7 +297,10 @@ async fn the_provider_is_not_sent_to_other_hosts() {
     assert!(model.requests().is_empty());
 
     let call = json!({"type": "tool_use", "input": image});
-    let harmless = json!({"tools": [{"name": "web_search"}], "messages": [{"content": [call]}]});
+    let kinds = ["custom", "bash_20250124", "advisor_20260301", "tool_search_tool_bm25"];
+    let mut tools = kinds.map(|it| json!({ "type": it })).to_vec();
+    tools.push(json!({"name": "web_search"}));
+    let harmless = json!({"tools": tools, "messages": [{"content": [call]}]});
     assert_eq!(status(&ask(&access, &harmless).await), "200");
 }
 

@@ -5,8 +5,19 @@ use serde_json::Value;
 use super::{Api, Call, items};
 use crate::model::text;
 
-/// Anthropic's tool types, less their dates, that it runs on its own network.
-const REMOTE_TOOLS: [&str; 3] = ["web_", "code_execution", "mcp_"];
+/// Anthropic's tool types, less their dates, that the agent runs itself or that only ask a model.
+const CONFINED_TOOLS: [&str; 10] = [
+    "custom",
+    "bash",
+    "text_editor",
+    "memory",
+    "computer",
+    "computer_toolset",
+    "browser_toolset",
+    "advisor",
+    "tool_search_tool_regex",
+    "tool_search_tool_bm25",
+];
 /// OpenAI's tool types that the agent runs itself.
 const LOCAL_TOOLS: [&str; 6] =
     ["function", "custom", "namespace", "tool_search", "local_shell", "apply_patch"];
@@ -26,13 +37,18 @@ fn of_anthropic(request: &Value) -> Option<String> {
     let changes = blocks.flat_map(|block| [block].into_iter().chain(items(&block["tool_changes"])));
     let tools = items(&request["tools"]).chain(changes.map(|it| &it["tool"]["definition"]));
     let mut kinds = tools.filter_map(|tool| tool["type"].as_str());
-    if let Some(kind) = kinds.find(|kind| REMOTE_TOOLS.iter().any(|it| kind.starts_with(it))) {
+    if let Some(kind) = kinds.find(|kind| !CONFINED_TOOLS.contains(&undated(kind))) {
         return Some(the_tool(kind));
     }
     if items(&request["mcp_servers"]).next().is_some() {
         return Some("a remote MCP server".into());
     }
     items(&request["messages"]).any(has_url_source).then(|| BY_URL.into())
+}
+
+fn undated(kind: &str) -> &str {
+    let is_date = |end: &str| end.bytes().all(|it| it.is_ascii_digit());
+    kind.rsplit_once('_').filter(|(_, end)| is_date(end)).map_or(kind, |(name, _)| name)
 }
 
 fn has_url_source(block: &Value) -> bool {
