@@ -7,6 +7,8 @@ use crate::model::{Error, Result, text};
 
 /// What an entry with no port allows.
 const WEB_PORTS: [u16; 2] = [80, 443];
+/// Looks public, but on Azure it is the virtual machine's host, which serves its configuration.
+const AZURE_PLATFORM: Ipv4Addr = Ipv4Addr::new(168, 63, 129, 16);
 
 pub struct AllowList(Vec<Rule>);
 
@@ -148,6 +150,7 @@ fn is_private(address: IpAddr) -> bool {
             !(1..224).contains(&first)
                 || is_carrier_nat
                 || is_for_protocols
+                || address == AZURE_PLATFORM
                 || address.is_private()
                 || address.is_loopback()
                 || address.is_link_local()
@@ -204,6 +207,9 @@ mod tests {
             ("127.0.0.1:443", false),
             ("0.0.0.0:443", false),
             ("169.254.0.1:80", false),
+            ("168.63.129.16:80", false),
+            ("[::ffff:168.63.129.16]:80", false),
+            ("168.63.129.17:80", true),
             ("100.64.0.1:80", false),
             ("172.16.0.1:80", false),
             ("192.0.0.8:80", false),
