@@ -21,6 +21,8 @@ mod session;
 mod stream;
 mod support;
 mod toolchains;
+#[path = "relay/tree.rs"]
+mod tree;
 mod trial;
 mod tunnels;
 #[path = "relay/wire.rs"]

@@ -1,11 +1,12 @@
 //! Finding host processes by the mark that their session gave them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::tree;
 use crate::model::{Error, Result};
 
 /// Every process of a session inherits this variable. The relay, whose environment others cannot
@@ -79,11 +80,7 @@ struct Process {
 
 /// A dying process loses its mark before it is gone, so those in `killed` are found without one.
 fn find(wanted: &impl Fn(&str) -> bool, killed: &HashSet<i32>) -> Vec<Process> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids: Vec<i32> = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|&pid| pid != std::process::id() as i32)
-        .collect();
+    let pids = tree::others();
     let has_mark = |pid: i32, file: &str, entries: usize| {
         let content = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
         content.split(|&byte| byte == 0).take(entries).filter_map(mark_in).any(wanted)
@@ -94,7 +91,7 @@ fn find(wanted: &impl Fn(&str) -> bool, killed: &HashSet<i32>) -> Vec<Process> {
         let is_relay = has_mark(pid, "cmdline", 1);
         if is_relay
             || has_mark(pid, "environ", usize::MAX)
-            || (killed.contains(&pid) && parent_if_alive(pid).is_some())
+            || (killed.contains(&pid) && tree::parent_if_alive(pid).is_some())
         {
             found.push(Process { pid, is_relay });
         }
@@ -102,30 +99,12 @@ fn find(wanted: &impl Fn(&str) -> bool, killed: &HashSet<i32>) -> Vec<Process> {
     if found.is_empty() {
         return found;
     }
-
-    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
-    for &pid in pids.iter().filter(|&&pid| found.iter().all(|process| process.pid != pid)) {
-        if let Some(parent) = parent_if_alive(pid) {
-            children.entry(parent).or_default().push(pid);
-        }
-    }
-    let mut next = 0;
-    while let Some(process) = found.get(next) {
-        let below = children.remove(&process.pid).unwrap_or_default();
-        found.extend(below.into_iter().map(|pid| Process { pid, is_relay: false }));
-        next += 1;
-    }
+    let roots: Vec<_> = found.iter().map(|process| process.pid).collect();
+    found
+        .extend(tree::below(&roots, &pids).into_iter().map(|pid| Process { pid, is_relay: false }));
     found
 }
 
 fn mark_in(entry: &[u8]) -> Option<&str> {
     str::from_utf8(entry.strip_prefix(VARIABLE.as_bytes())?.strip_prefix(b"=")?).ok()
-}
-
-fn parent_if_alive(pid: i32) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|state| *state != "Z")?;
-    fields.next()?.parse().ok()
 }

@@ -262,3 +262,25 @@ async fn a_local_relay_that_is_killed_is_an_error_and_leaves_nothing_marked() {
     assert_has(&error.message, "the sandbox ended while a command was running: signal: 9");
     assert_eq!(sleepers.alive(), 0);
 }
+
+#[tokio::test]
+async fn a_sweep_ends_a_process_whose_first_thread_has_exited() {
+    crate::need!(crate::harness::parts::program(&["python3", "-c", "import ctypes"]));
+    let config = of_kind(SandboxKind::Local);
+    let Rig { mut session, machine, .. } = Rig::start(&config).await;
+    let program = "import ctypes, os, threading, time
+threading.Thread(target=time.sleep, args=[300]).start()
+os.symlink(f'/proc/{os.getpid()}', 'process')
+ctypes.CDLL(None).pthread_exit(None)";
+    let argv = ["python3", "-c", program].map(String::from).to_vec();
+    let process = machine.spec.workspace.join("process");
+    let status = || fs::read_to_string(process.join("status")).unwrap_or_default();
+    let mut output = Vec::new();
+    let (ran, ()) =
+        tokio::join!(session.exec(Command { argv, ..Command::default() }, &mut output), async {
+            until("it looks like a zombie", || status().contains("State:\tZ")).await;
+            assert_has(&status(), "Threads:\t2\n");
+            machine.connect(&config).await.unwrap().sweep().await.unwrap();
+        });
+    assert!(!status().contains("Threads:\t2\n"), "{ran:?}");
+}

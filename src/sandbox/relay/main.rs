@@ -13,6 +13,7 @@ mod link;
 mod probe;
 mod processes;
 mod sys;
+mod tree;
 mod wire;
 
 use std::io;

@@ -1,11 +1,10 @@
 //! Waiting for, and ending, everything that a command started.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{fs, io, process, thread};
+use std::{io, process, thread};
 
-use crate::sys;
+use crate::{sys, tree};
 
 /// How long a killed process may take to go. One that became another user never does.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -80,32 +79,6 @@ fn signal_all(signal: i32) -> bool {
     !found.is_empty()
 }
 
-/// The living processes below this one, parents first.
 fn descendants() -> Vec<i32> {
-    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
-            continue;
-        };
-        if let Some(parent) = parent_if_alive(pid) {
-            children.entry(parent).or_default().push(pid);
-        }
-    }
-    let mut found = children.remove(&(process::id() as i32)).unwrap_or_default();
-    let mut next = 0;
-    while let Some(pid) = found.get(next) {
-        found.extend(children.remove(pid).unwrap_or_default());
-        next += 1;
-    }
-    found
-}
-
-fn parent_if_alive(pid: i32) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The name before the last parenthesis may hold anything.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    let (state, parent, threads) = (fields.next()?, fields.next()?, fields.nth(15)?);
-    // A process whose first thread has exited looks like a zombie while the others run on.
-    if state == "Z" && threads == "1" { None } else { parent.parse().ok() }
+    tree::below(&[process::id() as i32], &tree::others())
 }
