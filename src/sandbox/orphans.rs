@@ -13,6 +13,12 @@ use crate::model::{Error, Result};
 /// read, has the same assignment as its name.
 pub const VARIABLE: &str = "_CLOCHE_SESSION";
 
+/// The same marks, as the labels of a container or a pod.
+pub const OWNER_LABEL: &str = "dev.cloche.owner";
+pub const INSTANCE_LABEL: &str = "dev.cloche.instance";
+/// An owner stands for a path, which other machines on the same engine or cluster have too.
+pub const MACHINE_LABEL: &str = "dev.cloche.machine";
+
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Gives out marks: `repository/instance/session`.

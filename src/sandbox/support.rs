@@ -1,9 +1,10 @@
 //! Files that sandboxes need on the host: the relay, and a list of accounts.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
@@ -70,6 +71,17 @@ pub fn machine(site: &Site) -> Result<String> {
     let _ = std::os::unix::fs::symlink(super::orphans::random_name(), &path);
     let name = fs::read_link(&path).map_err(|cause| Error::io("read", &path, &cause))?;
     Ok(name.to_string_lossy().into_owned())
+}
+
+/// Waits for the lock on `file`, which is at `path`. Unlike a thread that blocks, it can be given up.
+pub async fn lock(file: File, path: &Path) -> Result<File> {
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(5)).await,
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", path, &cause)),
+        }
+    }
 }
 
 /// A name for something that is made from `recipe`.

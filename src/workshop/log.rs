@@ -75,10 +75,10 @@ pub struct Log {
     ends_line: bool,
     excerpt_head: Vec<u8>,
     excerpt_tail: Tail,
-    copy: Option<Copy>,
+    copy: Option<Listener>,
 }
 
-type Copy = Box<dyn Fn(&[u8]) + Send>;
+type Listener = Box<dyn Fn(&[u8]) + Send>;
 
 impl Log {
     pub fn create(path: &Path, secrets: &Secrets) -> Result<Self> {

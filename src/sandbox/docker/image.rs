@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek};
-use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
@@ -146,13 +145,7 @@ async fn find_or_build(client: &Docker, setting: &Setting<'_>) -> Result<Option<
 async fn turn_to_build(setting: &Setting<'_>) -> Result<File> {
     let path = support::folder(setting.site)?.join(format!("build-{}", setting.site.repository()));
     let file = File::create(&path).map_err(|cause| Error::io("create", &path, &cause))?;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
-            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", &path, &cause)),
-        }
-    }
+    support::lock(file, &path).await
 }
 
 /// The context goes through a file, as it can be larger than memory.

@@ -35,18 +35,13 @@ pub use self::orphans::{forget_containers, sweep_containers};
 use self::policy::Policy;
 use super::environment::{self, Variables};
 use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
-use super::orphans::{Marks, random_name};
+use super::orphans::{INSTANCE_LABEL, MACHINE_LABEL, Marks, OWNER_LABEL, random_name};
 use super::session::{Places, START_DEADLINE, inside};
 use super::{Mount, Sandbox, Session, Setting, Spec, support, trial};
 use crate::config::{SandboxConfig, SandboxKind};
 use crate::model::{Error, Result};
 
 pub const DOCKERFILE: &str = ".norma/Dockerfile";
-
-const OWNER_LABEL: &str = "dev.cloche.owner";
-const INSTANCE_LABEL: &str = "dev.cloche.instance";
-/// On an engine that others use too, repositories at the same path have the same owner.
-const MACHINE_LABEL: &str = "dev.cloche.machine";
 
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(20);
 

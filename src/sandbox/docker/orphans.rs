@@ -9,9 +9,9 @@ use bollard::query_parameters::ListContainersOptions;
 use futures_util::future;
 
 use super::engine::reason;
-use super::{Engine, INSTANCE_LABEL, MACHINE_LABEL, OWNER_LABEL, remove};
+use super::{Engine, remove};
 use crate::model::{Error, Result};
-use crate::sandbox::orphans::Marks;
+use crate::sandbox::orphans::{INSTANCE_LABEL, MACHINE_LABEL, Marks, OWNER_LABEL};
 use crate::sandbox::{HostEnv, Site, support};
 
 /// Exists while the repository may have containers, so that only then do other sandboxes look.

@@ -14,13 +14,8 @@ use super::manifest::{Labels, ROLE_LABEL};
 use super::pod::Pace;
 use super::status;
 use crate::model::Result;
-use crate::sandbox::orphans::random_name;
+use crate::sandbox::orphans::{INSTANCE_LABEL, MACHINE_LABEL, OWNER_LABEL, random_name};
 use crate::sandbox::{Site, support};
-
-const OWNER_LABEL: &str = "dev.cloche.owner";
-/// An owner is a path, which other machines have too.
-const MACHINE_LABEL: &str = "dev.cloche.machine";
-const INSTANCE_LABEL: &str = "dev.cloche.instance";
 
 /// How long a node gets to confirm that a pod has ended.
 const PATIENCE: Duration = Duration::from_secs(20);

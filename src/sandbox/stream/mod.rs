@@ -8,10 +8,9 @@ mod incoming;
 mod mirror;
 mod outgoing;
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use self::batch::Batch;
 pub(super) use self::batch::Fault;
@@ -20,7 +19,7 @@ use self::mirror::Mirror;
 use super::link::Link;
 use super::session::Places;
 use super::wire::Kind;
-use super::{Spec, entry};
+use super::{Spec, entry, support};
 use crate::model::{Error, Result};
 
 /// The number of the folder of mounts, which follows those that are mirrored.
@@ -117,14 +116,8 @@ impl Mirrors {
 
     /// Sessions may share a workspace, and one must not plant a symlink where another is at work.
     async fn take_turn(&self) -> Result<File> {
-        let root: &PathBuf = &self.folders[0].root;
+        let root = &self.folders[0].root;
         let folder = File::open(root).map_err(|cause| Error::io("open", root, &cause))?;
-        loop {
-            match folder.try_lock() {
-                Ok(()) => return Ok(folder),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(5)).await,
-                Err(TryLockError::Error(cause)) => return Err(Error::io("lock", root, &cause)),
-            }
-        }
+        support::lock(folder, root).await
     }
 }
