@@ -86,7 +86,7 @@ pub static KEYS: &[Key] = &[
     key!("sandbox.pids", sandbox.pids, some(at_least(1))),
     key!("sandbox.kubernetes.kubeconfig", sandbox.kubernetes.kubeconfig, some(kubernetes::path)),
     key!("sandbox.kubernetes.context", sandbox.kubernetes.context, some(read::line)),
-    key!("sandbox.kubernetes.namespace", sandbox.kubernetes.namespace, some(kubernetes::name)),
+    key!("sandbox.kubernetes.namespace", sandbox.kubernetes.namespace, some(kubernetes::namespace)),
     key!("sandbox.kubernetes.requests", sandbox.kubernetes.requests, kubernetes::resources),
     key!("sandbox.kubernetes.limits", sandbox.kubernetes.limits, kubernetes::resources),
     key!("sandbox.kubernetes.node_selector", sandbox.kubernetes.node_selector, kubernetes::labels),

@@ -78,7 +78,7 @@ pub(super) fn path(node: &Node) -> Result<String> {
     })
 }
 
-/// Of a namespace, a secret or the like.
+/// Of a secret or the like.
 pub(super) fn name(node: &Node) -> Result<String> {
     scalar(node, "a name of small letters, digits, `-` and `.`", |text| {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -87,6 +87,12 @@ pub(super) fn name(node: &Node) -> Result<String> {
             && text.chars().all(|c| is_plain(c) || matches!(c, '-' | '.'));
         is_name.then(|| text.to_owned())
     })
+}
+
+/// A name that is also one label of a host's name.
+pub(super) fn namespace(node: &Node) -> Result<String> {
+    (name(node).ok().filter(|it| it.len() <= 63 && !it.contains('.')))
+        .ok_or_else(|| read::expected(node, "a name of up to 63 small letters, digits and `-`"))
 }
 
 pub(super) fn duration(node: &Node) -> Result<Wait> {
@@ -118,7 +124,9 @@ pub(super) fn resources(node: &Node) -> Result<Pairs> {
                 text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
             // Kubernetes takes `512m` of memory, and means half a byte.
             let is_unit = UNITS.contains(&unit) || (unit == "m" && resource == "cpu");
-            (is_unit && number.parse::<f64>().is_ok_and(|it| it >= 0.0)).then(|| text.to_owned())
+            // What is no unit may be an exponent, as in `129e6`.
+            let number = if is_unit { number } else { text }.parse::<f64>().ok()?;
+            (number.is_finite() && number >= 0.0).then(|| text.to_owned())
         })
     })
 }
@@ -158,7 +166,17 @@ pub(super) fn toleration(node: &Node) -> Result<Toleration> {
             }
         }
     }
-    Ok(it)
+    let is_for_any_value = it.operator.as_deref() == Some("Exists");
+    let broken_rule = if it.key.is_none() && !is_for_any_value {
+        "a toleration with no `key` needs `operator: Exists`"
+    } else if is_for_any_value && it.value.as_ref().is_some_and(|it| !it.is_empty()) {
+        "a toleration with `operator: Exists` takes no `value`"
+    } else if it.toleration_seconds.is_some() && it.effect.as_deref() != Some("NoExecute") {
+        "a toleration with `tolerationSeconds` needs `effect: NoExecute`"
+    } else {
+        return Ok(it);
+    };
+    Err(node.fault(broken_rule))
 }
 
 fn one_of(node: &Node, words: &[&str]) -> Result<String> {

@@ -262,6 +262,10 @@ fn a_repository_cannot_choose_the_cluster_or_misdescribe_a_pod() {
         "tolerations: [{ key: a, efect: NoSchedule }]",
         "tolerations: [{ operator: exists }]",
         "deadline: none",
+        "namespace: my.agents",
+        "tolerations: [{ effect: NoSchedule }]",
+        "tolerations: [{ key: a, operator: Exists, value: b }]",
+        "tolerations: [{ key: a, tolerationSeconds: 5 }]",
     ];
     let files = files.map(|it| format!("sandbox: {{ kubernetes: {{ {it} }} }}"));
     insta::assert_snapshot!(refusals(&files.each_ref().map(String::as_str)));
@@ -271,14 +275,18 @@ fn a_repository_cannot_choose_the_cluster_or_misdescribe_a_pod() {
 fn variables_can_choose_the_cluster_and_describe_a_pod() {
     let given = [
         ("CLOCHE_SANDBOX_KUBERNETES_CONTEXT", "mine"),
-        ("CLOCHE_SANDBOX_KUBERNETES_LIMITS", "{ nvidia.com/gpu: 1 }"),
-        ("CLOCHE_SANDBOX_KUBERNETES_TOLERATIONS", "[{ key: gpu, tolerationSeconds: 5 }]"),
+        ("CLOCHE_SANDBOX_KUBERNETES_LIMITS", "{ nvidia.com/gpu: 1, memory: 129e6 }"),
+        (
+            "CLOCHE_SANDBOX_KUBERNETES_TOLERATIONS",
+            "[{ key: gpu, effect: NoExecute, tolerationSeconds: 5 }]",
+        ),
     ];
     let settings = load_in("", &given).unwrap().config.sandbox.kubernetes;
     assert_eq!(
         (settings.context.as_deref(), &*settings.limits["nvidia.com/gpu"]),
         (Some("mine"), "1")
     );
+    assert_eq!(settings.limits["memory"], "129e6");
     assert_eq!(settings.tolerations[0].toleration_seconds, Some(5));
 }
 

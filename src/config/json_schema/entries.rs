@@ -96,12 +96,12 @@ fn sandbox(key: &str) -> Option<Entry> {
 #[rustfmt::skip]
 fn kubernetes(key: &str) -> Option<Entry> {
     let name = || matching("^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$");
-    let quantity = amount(json!({ "minimum": 0 }), "^[0-9.]+([mkMGTPE]|[KMGTPE]i)?$");
+    let quantity = amount(json!({ "minimum": 0 }), "^[0-9.]+([mkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]+)?$");
     let resources = map("^(cpu|memory|ephemeral-storage|hugepages-.*|.*/.*)$", quantity);
     Some(match key {
         "kubeconfig" => (string("^~?/"), "The kubeconfig's path. A repository's config cannot set it."),
         "context" => (text(), "The kubeconfig's context. A repository's config cannot set it."),
-        "namespace" => (name(), "The pods' namespace, if not the context's."),
+        "namespace" => (matching("^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"), "The pods' namespace, if not the context's."),
         "requests" => (resources, "What a pod asks for: quantities by resource."),
         "limits" => (resources, "The most that a pod gets: quantities by resource."),
         "node_selector" => (map("", any_text()), "More labels that a node must have."),
