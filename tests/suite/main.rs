@@ -36,6 +36,8 @@ mod housekeeping;
 mod init;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+#[cfg(feature = "kubernetes")]
+mod kubernetes_api;
 mod kubernetes_loops;
 mod landing_queue;
 mod lanes;

@@ -96,7 +96,11 @@ impl Blueprint {
             "metadata": {
                 "name": format!("cloche-{}", random_name()),
                 "labels": self.labels_of(role),
-                "annotations": { ACCOUNTS_ANNOTATION: self.accounts.as_deref().unwrap_or_default() },
+                "annotations": {
+                    ACCOUNTS_ANNOTATION: self.accounts.as_deref().unwrap_or_default(),
+                    // Or Karpenter evicts it to pack nodes, and its step is paid for again.
+                    "karpenter.sh/do-not-disrupt": "true",
+                },
             },
             "spec": {
                 "restartPolicy": "Never",

@@ -98,15 +98,21 @@ impl Launcher {
             let (pods, pod) = (self.cluster.api::<Pod>(), pod.clone());
             let mut made = made.clone().lock_owned().await;
             let creation = tokio::spawn(async move {
-                let answer = ask(pods.create(&PostParams::default(), &pod)).await;
-                made.may_exist = answer.as_ref().err().is_none_or(Failure::may_pass);
+                let answer = ask(async {
+                    match pods.create(&PostParams::default(), &pod).await {
+                        // The client asks again after a 503 or 504, which may hide a success.
+                        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+                        answer => answer.map(drop),
+                    }
+                });
+                let answer = answer.await;
+                // For the same reason, what fills a quota may be this very pod.
+                made.may_exist |=
+                    answer.as_ref().err().is_none_or(|it| it.may_pass() || is_about_quota(it));
                 answer
             });
             let Err(failure) = creation.await.map_err(Error::unusable)? else { return Ok(()) };
-            let is_about_quota = ["exceeded quota", "status unknown for quota", "resourcequotas"]
-                .iter()
-                .any(|words| failure.message.contains(words));
-            if !is_about_quota {
+            if !is_about_quota(&failure) {
                 return Err(self.cluster.error("create a pod", &failure));
             }
             // Kubernetes' words come after the pod's name.
@@ -211,6 +217,13 @@ impl Launcher {
         });
         future::join_all(removals).await;
     }
+}
+
+/// The last is a conflict with others that draw on the same quota.
+fn is_about_quota(failure: &Failure) -> bool {
+    ["exceeded quota", "status unknown for quota", "resourcequotas"]
+        .iter()
+        .any(|words| failure.message.contains(words))
 }
 
 /// Pauses that grow, up to a limit.

@@ -32,6 +32,9 @@ pub fn progress(pod: &Pod) -> Progress {
     if let Some(waiting) = state.and_then(|it| it.waiting.as_ref()) {
         let said = words(&waiting.reason, &waiting.message);
         match waiting.reason.as_deref().unwrap_or_default() {
+            // The kubelet tries these again, and they are common on a node that is new or crowded.
+            "CreateContainerConfigError" => {}
+            _ if said.contains("pull QPS exceeded") => {}
             // The registry may be down, or may be limiting a crowd of nodes.
             "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
                 return Progress::Failed(
@@ -39,7 +42,7 @@ pub fn progress(pod: &Pod) -> Progress {
                         .hint("check `sandbox.image` and `sandbox.kubernetes.pull_secrets`"),
                 );
             }
-            "InvalidImageName" | "ErrImageNeverPull" | "CreateContainerConfigError" => {
+            "InvalidImageName" | "ErrImageNeverPull" => {
                 let error = Error::unusable(format!("the pod cannot start: {said}"));
                 return Progress::Failed(error.hint("check `sandbox.image`"));
             }
@@ -55,7 +58,10 @@ pub fn progress(pod: &Pod) -> Progress {
 /// Why the pod has ended, or is about to.
 pub fn ending(pod: &Pod) -> Option<String> {
     disruption(pod).or_else(|| {
-        let ended = state(pod)?.terminated.as_ref()?;
+        let Some(ended) = state(pod).and_then(|it| it.terminated.as_ref()) else {
+            // As when an init container fails, which an admission controller has added.
+            return is_finished(pod).then(|| "it failed before its container ran".to_owned());
+        };
         Some(words(&ended.reason, &ended.message))
     })
 }
@@ -72,6 +78,11 @@ fn disruption(pod: &Pod) -> Option<String> {
 
 pub fn is_finished(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+/// Until then, its `activeDeadlineSeconds` do not count.
+pub fn has_reached_a_node(pod: &Pod) -> bool {
+    pod.status.as_ref().is_some_and(|it| it.start_time.is_some())
 }
 
 pub fn address(pod: &Pod) -> Option<std::net::IpAddr> {

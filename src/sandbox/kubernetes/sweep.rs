@@ -47,14 +47,14 @@ pub async fn remove_orphans(cluster: &Cluster, ours: &Labels) -> Result<usize> {
     sweep.await.map_err(|failure| cluster.error("remove an earlier loop's pods", &failure))
 }
 
-/// Whether this is the mere record of a pod, past its deadline. Its machine may never come back.
+/// Whether this pod is past its deadline, and runs nothing. Its machine may never come back.
 fn has_expired(pod: &Pod) -> bool {
     /// Its coordinator may be about to read why it ended.
     const MARGIN_SECONDS: i64 = 600;
     let created = pod.metadata.creation_timestamp.as_ref().map(|it| it.0.as_second());
     let lifetime = pod.spec.as_ref().and_then(|it| it.active_deadline_seconds);
     let now = jiff::Timestamp::now().as_second();
-    status::is_finished(pod)
+    (status::is_finished(pod) || !status::has_reached_a_node(pod))
         && created.zip(lifetime).is_some_and(|(at, lifetime)| now - at - MARGIN_SECONDS > lifetime)
 }
 
