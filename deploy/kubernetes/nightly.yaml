@@ -42,6 +42,8 @@ spec:
         spec:
           serviceAccountName: cloche
           restartPolicy: Never
+          # Time for an interrupted loop to fetch its work from the sandboxes.
+          terminationGracePeriodSeconds: 120
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532
@@ -74,7 +76,10 @@ spec:
                   git config --global credential.helper '!f() { echo username=cloche; echo "password=$GIT_TOKEN"; }; f'
                   git clone --quiet "$REPOSITORY" project
                   cd project
+                  # The kubelet sends TERM to this shell alone.
+                  trap 'kill $!; wait $!; exit' TERM
+                  cloche loop --continue -j 8 --deliver push --max-time 4h &
                   status=0
-                  cloche loop --continue -j 8 --deliver push --max-time 4h || status=$?
+                  wait $! || status=$?
                   # A task that needs a person, or a cap that was reached, is an ordinary night.
                   case $status in 0 | 1 | 4) cloche report ;; *) exit "$status" ;; esac
