@@ -187,7 +187,10 @@ pub fn check_host(remote: &str, environment: &Environment) -> Result<()> {
     let host =
         authority.and_then(|it| it.rsplit('@').next()?.split(':').next()).unwrap_or_default();
     // A name with no dot, or one like `github.com-work`, is an alias in the user's SSH config.
-    let is_other = remote.contains(':') && host.contains('.') && !host.contains("github.com");
+    let dotted = format!(".{}", host.to_lowercase());
+    let after = dotted.split_once(".github.com").map(|it| it.1);
+    let is_cloud = after.is_some_and(|it| it.is_empty() || it.starts_with(['-', '_']));
+    let is_other = remote.contains(':') && host.contains('.') && !is_cloud;
     if is_other && environment.get("GITHUB_API_URL").is_none() {
         return Err(Error::usage(format!(
             "the remote is on {}, not github.com",
@@ -234,8 +237,16 @@ mod tests {
             assert!(check_host(remote, &unset).unwrap_err().message.contains("on git.example,"));
             assert!(check_host(remote, &set).is_ok());
         }
-        for remote in ["https://github.com/a/b", "git@github.com-work:a/b", "work:a/b", "../a.git"]
-        {
+        for host in ["github.company.example", "github.com.corp.example", "mygithub.com"] {
+            assert!(check_host(&format!("git@{host}:a/b"), &unset).is_err(), "{host}");
+        }
+        for remote in [
+            "https://github.com/a/b",
+            "ssh://git@ssh.GitHub.com:443/a/b",
+            "git@github.com-work:a/b",
+            "work:a/b",
+            "../a.git",
+        ] {
             assert!(check_host(remote, &unset).is_ok(), "{remote}");
         }
     }
