@@ -184,3 +184,15 @@ fn a_link_that_waits_for_the_tracker_is_posted_once() {
     rig.world.cloche("loop").exits(0);
     assert_eq!((rig.notes(&id, "/acme/app/pull/1"), rig.world.calls().len()), (1, 1));
 }
+
+#[test]
+fn a_follow_up_that_is_posted_as_a_comment_leaves_its_task_delivered() {
+    let mut rig = Rig::doozy().unwrap().agent(r#"touch a; say '{"follow_ups": ["Tidy up"]}'"#);
+    let (world, _github) = on_github(rig.world);
+    rig.world = world;
+    let id = rig.add("Propose it", "");
+    rig.world.cloche("loop").exits(0);
+    assert_eq!(rig.notes(&id, "Tidy up"), 1);
+    rig.world.cloche("loop").exits(0).says("waiting for its pull request");
+    assert_eq!(rig.world.calls().len(), 1);
+}

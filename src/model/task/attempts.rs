@@ -123,8 +123,9 @@ impl Task {
         })
     }
 
+    /// A note with no count, such as a suggestion, says nothing of where the task stands.
     fn last_note(&self) -> Option<&Comment> {
-        self.comments.iter().rfind(|it| it.is_from_cloche())
+        self.comments.iter().rfind(|it| it.marked("attempts").is_some())
     }
 
     fn parked_as(&self) -> Option<&str> {

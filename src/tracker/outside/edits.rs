@@ -100,9 +100,14 @@ impl Outside {
 
     fn follow_up(&self, origin: &Entry, title: &str, edit: &Edit) -> Result<()> {
         if self.check(Ability::Add).is_err() {
-            let note =
-                format!("Suggested follow-up:\n\n{}\n\n[cloche attempts=0]", verbatim(title));
-            return self.note(origin, edit, &note, title, false);
+            let note = format!("Suggested follow-up:\n\n{}\n\n[cloche follow-up]", verbatim(title));
+            return self.note(
+                origin,
+                edit,
+                &note,
+                title,
+                origin.task.has_label(Task::PARKED_LABEL),
+            );
         }
         let mut new = NewTask::follow_up(&origin.task.id, title);
         let key = key_of(&format!("{}\n{title}", origin.id()));
