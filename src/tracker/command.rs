@@ -7,7 +7,7 @@ use std::process::Command;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::outside::program::{self, Ended};
 use super::outside::remote::{Ability, Claim, Entry, Remote, string};
@@ -56,9 +56,12 @@ impl Scripts {
 
     fn own_comments(&self) -> Result<Vec<OwnComment>> {
         let path = self.root.join(OWN_COMMENTS);
-        match fs::read_to_string(&path) {
-            // A line that a crash cut short is written again.
-            Ok(text) => Ok(text.lines().filter_map(|it| serde_json::from_str(it).ok()).collect()),
+        match fs::read(&path) {
+            // A line that a crash cut short, even within a character, is written again.
+            Ok(bytes) => {
+                let lines = bytes.split(|&it| it == b'\n');
+                Ok(lines.filter_map(|it| serde_json::from_slice(it).ok()).collect())
+            }
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             Err(cause) => Err(Error::io("read", &path, &cause)),
         }
@@ -66,7 +69,9 @@ impl Scripts {
 
     fn entry_of(&self, line: &[u8], own: &[OwnComment]) -> Result<Option<Entry>> {
         let mut line = line.to_vec();
-        if let Ok(Value::Object(mut row)) = serde_json::from_slice(&line) {
+        if let Ok(Value::Object(given)) = serde_json::from_slice(&line) {
+            let set = given.into_iter().filter(|(_, value)| !value.is_null());
+            let mut row: Map<_, _> = set.map(|(key, it)| (key.to_ascii_lowercase(), it)).collect();
             let id = Value::from(row.get("id").map(string));
             row.entry("title").or_insert(id.clone());
             row.entry("priority").or_insert(2.into());

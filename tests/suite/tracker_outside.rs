@@ -249,6 +249,20 @@ fn two_commands_and_bare_lines_are_a_tracker() {
 }
 
 #[test]
+fn a_listed_line_may_have_nulls_and_capitals_and_a_torn_comment_is_passed_over() {
+    let config =
+        json!({ "tracker": { "type": "command", "commands": { "list": "cat ../lines" } } });
+    let world = World::new().config(config);
+    let lines = r#"{"id":1,"title":null,"priority":null}
+{"ID":2,"Title":"Urgent","Priority":1}"#;
+    world.write("../lines", lines);
+    world.sh(r#"mkdir -p .norma/runs; printf '{"text":"\303' >.norma/runs/comments.jsonl"#);
+    let ready = world.cloche("task ready --json").exits(0).json();
+    let shown = [0, 1].map(|at| json!([ready[at]["title"], ready[at]["priority"]]));
+    assert_eq!(shown, [json!(["Urgent", 1]), json!(["1", 2])]);
+}
+
+#[test]
 fn a_comment_made_during_a_run_keeps_the_task_from_being_parked() {
     let script = r#"if grep -q 'Use tabs' -; then touch a; else
         mark asking; await go; say '{"question": "Which?"}'; fi"#;
