@@ -4,6 +4,7 @@ mod backlog;
 mod beads;
 mod choose;
 mod command;
+mod cycle;
 mod doozy;
 pub mod github;
 pub mod http;
@@ -21,6 +22,8 @@ pub use backlog::{Backlog, Hindrance};
 pub use beads::{BeadsFile, Child, Landed, Row, row_in, splice, splice_like};
 pub use choose::{name, open};
 use outside::Outside;
+
+const EPIC_REASON: &str = "All of its children are closed";
 
 pub trait Tracker: Send + Sync {
     /// Cheap to call often. A file is read as it is now, and an outside tracker as it last was.
@@ -82,6 +85,12 @@ pub struct NewTask {
 
 impl NewTask {
     pub const FOLLOW_UP_LABEL: &str = "cloche:follow-up";
+
+    fn checked_title(&self) -> Result<&str> {
+        Some(self.title.trim()).filter(|it| !it.is_empty()).ok_or_else(|| {
+            Error::usage("a task needs a title").hint("say in a few words what is to be done")
+        })
+    }
 
     fn follow_up(origin: &TaskId, title: &str) -> Self {
         Self {

@@ -43,6 +43,7 @@ fn a_backlog_is_worked_in_order(rig: Rig) {
     let second = rig.add("Second", &format!("-p 0 --parent {epic}"));
     world.cloche(&format!("task dep {second} {first}")).exits(0);
     world.cloche(&format!("task dep {first} {second}")).exits(2).says("cycle");
+    world.cloche(&format!("task dep {first} {epic}")).exits(2).says("cycle");
     assert_eq!(world.cloche("task ready --json").exits(0).ids(), [&*epic, &*first]);
 
     world.cloche("loop").exits(0);

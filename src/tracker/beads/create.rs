@@ -40,7 +40,7 @@ pub fn task(
     });
     let mut fields = json!({
         "id": id,
-        "title": title(&new.title)?,
+        "title": title(new)?,
         "description": new.description,
         "status": "open",
         "priority": parse_priority(&new.priority.to_string())?,
@@ -87,11 +87,8 @@ pub fn follow_up(edit: &Edit, title: &str) -> Result<(Task, String)> {
     Ok((parse::task(line.as_bytes())?.unwrap_or_default(), line))
 }
 
-fn title(given: &str) -> Result<&str> {
-    match given.trim() {
-        "" => {
-            Err(Error::usage("a task needs a title").hint("say in a few words what is to be done"))
-        }
+fn title(new: &NewTask) -> Result<&str> {
+    match new.checked_title()? {
         long if long.len() > LONGEST_TITLE => {
             Err(Error::usage(format!("the title is over the limit of {LONGEST_TITLE} bytes"))
                 .hint("put the details in the description"))

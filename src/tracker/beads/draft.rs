@@ -1,6 +1,6 @@
 //! Edits, made in memory. Nothing here reads a clock: the same line and edit give the same bytes.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -10,9 +10,7 @@ use super::object::Object;
 use super::snapshot::Snapshot;
 use super::{Row, create, parse};
 use crate::model::{Dependency, Error, Result, Task, TaskId, text};
-use crate::tracker::{Backlog, Change, Edit};
-
-const EPIC_REASON: &str = "All of its children are closed";
+use crate::tracker::{Backlog, Change, EPIC_REASON, Edit, cycle};
 
 pub struct Draft<'a> {
     backlog: &'a Backlog,
@@ -141,14 +139,9 @@ impl<'a> Draft<'a> {
         if edges().any(Dependency::is_blocking) {
             return Ok(());
         }
-        let refusal = format!("{} cannot wait for {}", shown(&task.id), shown(blocker));
-        if let Some(cycle) = self.cycle(&task.id, blocker) {
-            let cycle = text::one_line(&cycle.join(" → "), 400);
-            return Err(Error::usage(format!("{refusal}: that makes a cycle, {cycle}")).hint(
-                "a parent waits for its children, and children for their parent's blockers",
-            ));
-        }
+        cycle::check(self.backlog, |id| self.get(id), &task.id, blocker)?;
         if let Some(edge) = edges().next() {
+            let refusal = format!("{} cannot wait for {}", shown(&task.id), shown(blocker));
             let kind = text::one_line(&edge.kind, 40);
             return Err(Error::usage(format!("{refusal}: a `{kind}` link joins them already"))
                 .hint("Beads keeps one link a pair; change its type to `blocks` in the backlog"));
@@ -164,51 +157,6 @@ impl<'a> Draft<'a> {
             object.push("dependencies", edge)?;
             object.increment("dependency_count")
         })
-    }
-
-    /// The chain by which `blocker` cannot finish until `task` has started.
-    fn cycle<'s>(&'s self, task: &'s TaskId, blocker: &'s TaskId) -> Option<Vec<&'s str>> {
-        let first = (blocker, Moment::Finish);
-        let (mut pending, mut needed_by) =
-            (VecDeque::from([first]), HashMap::from([(first, None)]));
-        while let Some(step) = pending.pop_front() {
-            if step.0 == task {
-                let steps = std::iter::successors(Some(step), |step| *needed_by.get(step)?);
-                let mut chain: Vec<&str> = steps.map(|(id, _)| id.as_str()).collect();
-                chain.dedup();
-                chain.push(task.as_str());
-                chain.reverse();
-                return Some(chain);
-            }
-            for need in self.needs(step) {
-                needed_by.entry(need).or_insert_with(|| {
-                    pending.push_back(need);
-                    Some(step)
-                });
-            }
-        }
-        None
-    }
-
-    /// What must have happened before a task can start, or finish.
-    fn needs<'s>(&'s self, (id, moment): (&'s TaskId, Moment)) -> Vec<(&'s TaskId, Moment)> {
-        let children_of = |id: &TaskId| {
-            self.backlog.children(id).into_iter().map(|child| (&child.id, Moment::Finish))
-        };
-        if moment == Moment::Finish {
-            return children_of(id).chain([(id, Moment::Start)]).collect();
-        }
-        let mut needs = Vec::new();
-        for edge in self.get(id).into_iter().flat_map(|task| &task.dependencies) {
-            if edge.is_blocking() {
-                needs.push((&edge.depends_on_id, Moment::Finish));
-            } else if edge.is_parent() {
-                needs.push((&edge.depends_on_id, Moment::Start));
-            } else if edge.is_on_children() {
-                needs.extend(children_of(&edge.depends_on_id));
-            }
-        }
-        needs
     }
 
     fn get(&self, id: &TaskId) -> Option<&Task> {
@@ -248,12 +196,6 @@ impl<'a> Draft<'a> {
         (*parsed, *line) = (reread.unwrap_or_default(), object.0);
         Ok(())
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Moment {
-    Start,
-    Finish,
 }
 
 fn set_parked(object: &mut Object, task: &Task, parked: bool) -> serde_json::Result<()> {

@@ -3,7 +3,7 @@
 use super::Outside;
 use super::remote::{Ability, Entry, key_of};
 use crate::model::{Error, Result, Task, TaskId, text};
-use crate::tracker::{Change, Edit, NewTask, Scope, Tracker};
+use crate::tracker::{Change, EPIC_REASON, Edit, NewTask, Scope, Tracker, cycle};
 
 impl Outside {
     pub(super) fn apply(&self, edit: &Edit) -> Result<()> {
@@ -66,7 +66,7 @@ impl Outside {
             if let Some(epic) = epic
                 && self.backlog()?.unfinished_children(parent) == 0
             {
-                self.close(epic, "All of its children are closed", edit)?;
+                self.close(epic, EPIC_REASON, edit)?;
             }
         }
         Ok(())
@@ -74,27 +74,12 @@ impl Outside {
 
     fn depend(&self, entry: &Entry, blocker: &TaskId) -> Result<()> {
         self.check(Ability::Depend)?;
-        let waits = |task: &Task| -> Vec<TaskId> {
-            let edges = task.dependencies.iter().filter(|it| it.is_blocking());
-            edges.map(|it| it.depends_on_id.clone()).collect()
-        };
-        if waits(&entry.task).contains(blocker) {
+        if entry.task.dependencies.iter().any(|it| it.is_blocking() && it.depends_on_id == *blocker)
+        {
             return Ok(());
         }
-        let (backlog, mut chain, mut next) = (self.backlog()?, vec![blocker.clone()], 0);
-        while let Some(id) = chain.get(next) {
-            let further = backlog.get(id).map(waits).unwrap_or_default();
-            let new: Vec<_> = further.into_iter().filter(|it| !chain.contains(it)).collect();
-            chain.extend(new);
-            next += 1;
-        }
-        if chain.contains(&entry.task.id) {
-            let [id, blocker] = [entry.id(), blocker.as_str()].map(|it| text::one_line(it, 80));
-            return Err(Error::usage(format!(
-                "{id} cannot wait for {blocker}: that makes a cycle"
-            ))
-            .hint(format!("`cloche task show {blocker}` lists what it waits for")));
-        }
+        let backlog = self.backlog()?;
+        cycle::check(&backlog, |id| backlog.get(id), &entry.task.id, blocker)?;
         self.remote.depend(entry, &self.require(blocker)?)
     }
 

@@ -140,11 +140,7 @@ impl Tracker for Outside {
 
     fn add(&self, new: &NewTask) -> Result<Task> {
         self.check(Ability::Add)?;
-        if new.title.trim().is_empty() {
-            return Err(
-                Error::usage("a task needs a title").hint("say in a few words what is to be done")
-            );
-        }
+        new.checked_title()?;
         new.parent.as_ref().map(|id| self.require(id)).transpose()?;
         let id = self.remote.create(new, None)?;
         Ok(self.require(&id)?.task)
