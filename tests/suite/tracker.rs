@@ -372,3 +372,20 @@ fn another_branchs_newer_rows_count_over_the_working_files() {
     let ready: Vec<_> = backlog.ready(Timestamp::now()).iter().map(|it| it.id.as_str()).collect();
     assert_eq!((ready, board.ready()), (vec!["b", "c"], vec!["a".into(), "c".into()]));
 }
+
+#[test]
+fn a_row_removed_from_the_working_file_is_gone_unless_the_other_branch_changed_it() {
+    let [a, b, c] = ["a", "b", "c"].map(|id| row(id, json!({})));
+    let landed = cloche::tracker::Landed {
+        copy: format!("{a}{b}{}", row("c", json!({ "priority": 1 }))).into(),
+        base: format!("{a}{b}{c}").into(),
+    };
+    let board = Board::new(a);
+    let ids = || -> String {
+        let backlog = board.tracker.backlog_over(&landed).unwrap();
+        backlog.tasks().map(|it| it.id.as_str()).collect()
+    };
+    assert_eq!(ids(), "ac");
+    fs::remove_file(board.tracker.path()).unwrap();
+    assert_eq!(ids(), "abc");
+}

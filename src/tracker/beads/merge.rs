@@ -5,11 +5,12 @@ use crate::tracker::Backlog;
 
 /// `ours` is the checkout's, `theirs` the target branch's, and `base` what both started from.
 pub fn by_row(ours: &Backlog, theirs: &Backlog, base: &Backlog) -> Backlog {
-    let is_removed =
-        |task: &Task| theirs.get(&task.id).is_none() && base.get(&task.id) == Some(task);
-    let kept = ours.all().iter().filter(|task| !is_removed(task));
-    let taken = theirs.all().iter().filter(|theirs| {
-        ours.get(&theirs.id).is_none_or(|ours| prevails(theirs, ours, base.get(&theirs.id)))
+    // A row that one side has removed is gone, unless the other has changed it.
+    let is_unchanged = |task: &Task| base.get(&task.id) == Some(task);
+    let kept = ours.all().iter().filter(|it| theirs.get(&it.id).is_some() || !is_unchanged(it));
+    let taken = theirs.all().iter().filter(|theirs| match ours.get(&theirs.id) {
+        Some(ours) => prevails(theirs, ours, base.get(&theirs.id)),
+        None => !is_unchanged(theirs),
     });
     Backlog::new(kept.chain(taken).cloned())
 }

@@ -136,13 +136,14 @@ impl BeadsFile {
     }
 
     fn overlay(&self, Landed { copy: landed, base }: &Landed) -> Result<Overlay> {
-        let working = match self.read()? {
-            Some(working) => working,
+        let (working, base) = match self.read()? {
+            Some(working) => (working, base.as_slice()),
             None if landed.is_empty() => return Err(self.location.missing()),
-            None => Arc::default(),
+            // A checkout that lacks the file, as a sparse one may, has removed no row.
+            None => (Arc::default(), &[][..]),
         };
         let overlay = &mut self.cache().overlay;
-        let is_same = overlay.landed.bytes == *landed && overlay.base.bytes == *base;
+        let is_same = overlay.landed.bytes == *landed && overlay.base.bytes == base;
         if is_same && Arc::ptr_eq(&overlay.working, &working) {
             return Ok(overlay.clone());
         }
@@ -151,10 +152,10 @@ impl BeadsFile {
             let like = if overlay.landed.bytes.is_empty() { &working } else { &overlay.landed };
             overlay.landed = Arc::new(Snapshot::parse(landed.clone(), like, &place)?);
         }
-        if overlay.base.bytes != *base {
+        if overlay.base.bytes != base {
             // A copy that was broken back then, and has been mended since, tells nothing.
             overlay.base =
-                Arc::new(Snapshot::parse(base.clone(), &working, &place).unwrap_or_default());
+                Arc::new(Snapshot::parse(base.to_vec(), &working, &place).unwrap_or_default());
         }
         let [ours, theirs, base] =
             [&working, &overlay.landed, &overlay.base].map(|it| &*it.backlog);
