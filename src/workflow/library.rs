@@ -15,7 +15,7 @@ use super::diagnostic::{Diagnostic, Report, Severity, suggest};
 use super::graph::Graph;
 use super::source::Source;
 use super::syntax;
-use crate::model::text::{count, one_line};
+use crate::model::text::{count, hex, one_line};
 use crate::model::{Error, Result};
 
 /// In the order of search. The built-ins come last.
@@ -157,7 +157,7 @@ impl Library {
         let own = report.diagnostics.iter().map(|it| format!("{} ({})", it.headline(), it.hint));
         workflow.warnings = own.chain(warnings).collect();
         workflow.files = BTreeSet::from_iter(context.files).into_iter().collect();
-        workflow.digest = context.digest.finalize().iter().map(|it| format!("{it:02x}")).collect();
+        workflow.digest = hex(&context.digest.finalize());
         Ok(Arc::new(workflow))
     }
 

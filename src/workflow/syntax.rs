@@ -98,14 +98,24 @@ pub(super) struct Workflow {
     pub blocks: Vec<Block>,
 }
 
+impl Value {
+    /// The text of a single value, quoted or not.
+    pub fn scalar(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Number(text) | Self::Name(text) | Self::Path(text) => {
+                Some(text)
+            }
+            Self::Call(..) | Self::List(_) => None,
+        }
+    }
+}
+
 impl Workflow {
     /// The workflows that its steps name, each with the place of the name.
     pub fn callees(&self) -> impl Iterator<Item = (&str, &Span)> {
         let fields = self.steps.iter().flat_map(|step| &step.fields);
-        fields.filter(|it| it.key.text == "workflow_name").filter_map(|it| match &it.value {
-            Value::Text(name) | Value::Name(name) => Some((name.as_str(), &it.span)),
-            _ => None,
-        })
+        let calls = fields.filter(|it| it.key.text == "workflow_name");
+        calls.filter_map(|it| Some((it.value.scalar()?, &it.span)))
     }
 }
 

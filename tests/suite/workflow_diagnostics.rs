@@ -207,3 +207,12 @@ fn a_flood_of_faults_is_counted_and_not_shown() {
     assert_eq!((report.errors, report.diagnostics.len()), (500, 100));
     assert!(report.to_string().ends_with("… and 400 more problems"));
 }
+
+#[test]
+fn a_sub_workflow_is_checked_however_its_name_is_written() {
+    for (name, fault) in [("ci.all", "would run itself"), ("2", "unknown workflow `2`")] {
+        let step = format!("step a {{ workflow_name = {name} }}  a:success -> done");
+        let report = report(&format!(r#"workflow "ci.all" {{ {step} }}"#));
+        assert!(only_message(&report).contains(fault), "{report}");
+    }
+}

@@ -57,7 +57,7 @@ impl<'a> Fields<'a> {
 
     pub fn text(&self, key: &str, out: &mut Reporter) -> Option<String> {
         self.read(key, ("a string with text in it", "\"…\""), out, |value| {
-            scalar(value).filter(|it| !it.trim().is_empty()).map(str::to_owned)
+            value.scalar().filter(|it| !it.trim().is_empty()).map(str::to_owned)
         })
     }
 
@@ -66,7 +66,7 @@ impl<'a> Fields<'a> {
         let list = self.read(key, ("a list", "[\"a\", \"b\"]"), out, |value| match value {
             Value::List(items) => Some(items.iter().map(|it| it.text.clone()).collect()),
             other => {
-                let items = scalar(other)?.split(',').map(str::trim).filter(|it| !it.is_empty());
+                let items = other.scalar()?.split(',').map(str::trim).filter(|it| !it.is_empty());
                 Some(items.map(str::to_owned).collect())
             }
         });
@@ -85,7 +85,7 @@ impl<'a> Fields<'a> {
     pub fn switch(&self, key: &str, [on, off]: [&str; 2], out: &mut Reporter) -> bool {
         let wanted = format!("`{on}` or `{off}`");
         let word = self.read(key, (&wanted, on), out, |value| {
-            scalar(value).filter(|it| [on, off].contains(it))
+            value.scalar().filter(|it| [on, off].contains(it))
         });
         word == Some(on)
     }
@@ -93,7 +93,7 @@ impl<'a> Fields<'a> {
     pub fn permissions(&self, out: &mut Reporter) -> Option<Permissions> {
         let wanted = ("`read-only`, `approve` or `unrestricted`", "approve");
         self.read("permissions", wanted, out, |value| {
-            let word = scalar(value)?;
+            let word = value.scalar()?;
             Permissions::ALL.iter().copied().find(|it| it.as_str() == word)
         })
     }
@@ -102,13 +102,13 @@ impl<'a> Fields<'a> {
         // Much more would overflow a deadline.
         const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
         self.read(key, ("a duration with a unit, up to a year", "\"1h30m\""), out, |value| {
-            humantime::parse_duration(scalar(value)?).ok().filter(|it| *it <= LONGEST)
+            humantime::parse_duration(value.scalar()?).ok().filter(|it| *it <= LONGEST)
         })
     }
 
     pub fn count(&self, key: &str, out: &mut Reporter) -> Option<u32> {
         let count = self.read(key, ("a whole number from 1", "3"), out, |value| {
-            scalar(value)?.parse().ok().filter(|&count| count > 0)
+            value.scalar()?.parse().ok().filter(|&count| count > 0)
         })?;
         if let Some(Field { value: Value::Text(_), span, .. }) = self.get(key) {
             let hint = format!("write `{key} = {count}`");
@@ -119,7 +119,7 @@ impl<'a> Fields<'a> {
 
     pub fn token_limit(&self, out: &mut Reporter) -> Option<TokenLimit> {
         let wanted = ("a number of tokens, or -1 for no limit", "500000");
-        self.read("token-limit", wanted, out, |value| match scalar(value)? {
+        self.read("token-limit", wanted, out, |value| match value.scalar()? {
             "-1" => Some(TokenLimit::Unlimited),
             tokens => tokens.parse().ok().map(TokenLimit::Tokens),
         })
@@ -129,18 +129,9 @@ impl<'a> Fields<'a> {
         let commands = self.list(command, out);
         let args = self.read(args, ("a string or a list", "\"-v\""), out, |value| match value {
             Value::List(items) => Some(items.iter().map(|it| it.text.clone()).collect()),
-            other => Some(scalar(other)?.split_whitespace().map(str::to_owned).collect()),
+            other => Some(other.scalar()?.split_whitespace().map(str::to_owned).collect()),
         });
         AgentCommand { commands, args }
-    }
-}
-
-fn scalar(value: &Value) -> Option<&str> {
-    match value {
-        Value::Text(text) | Value::Number(text) | Value::Name(text) | Value::Path(text) => {
-            Some(text)
-        }
-        Value::Call(..) | Value::List(_) => None,
     }
 }
 
