@@ -84,8 +84,9 @@ fn version(db: &Connection) -> Result<usize, Fault> {
     let (version, application, tables): (i64, i64, i64) =
         db.query_row(sql, [], |row| row.try_into()).map_err(Fault::Sqlite)?;
     match usize::try_from(version) {
-        Ok(known) if known > MIGRATIONS.len() => Err(Fault::Newer(version)),
-        Ok(known) if application == APPLICATION_ID || (known, tables) == (0, 0) => Ok(known),
+        Ok(0) if tables == 0 => Ok(0),
+        Ok(known) if application == APPLICATION_ID && known <= MIGRATIONS.len() => Ok(known),
+        Ok(_) if application == APPLICATION_ID => Err(Fault::Newer(version)),
         _ => Err(Fault::Foreign),
     }
 }

@@ -81,3 +81,15 @@ fn checking_a_workflow_names_it_and_records_nothing() {
     assert!(burn::check_workflow(&project, "supervised").unwrap_err().message.contains("no task"));
     assert!(project.store().unwrap().is_none());
 }
+
+#[test]
+fn another_programs_database_is_named_so_whatever_its_version() {
+    for version in [0, 1, 99] {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join(".norma")).unwrap();
+        let sql = format!("CREATE TABLE theirs (a); PRAGMA user_version = {version}");
+        Connection::open(root.path().join(".norma/norma.db")).unwrap().execute_batch(&sql).unwrap();
+        let error = Store::open(root.path()).err().unwrap();
+        assert!(error.message.contains("belongs to another program"), "{error}");
+    }
+}
