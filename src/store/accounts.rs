@@ -14,12 +14,6 @@ pub struct LoopRecord {
     pub ended_at: Option<Timestamp>,
 }
 
-impl LoopId {
-    pub fn number(self) -> i64 {
-        self.0
-    }
-}
-
 impl Store {
     /// Puts `account` on the loop that began at `since` or later. False if none did.
     pub fn add_account(&self, since: Timestamp, account: &impl Serialize) -> Result<bool> {

@@ -19,13 +19,18 @@ impl Store {
     }
 
     /// The cursor that follows a run's last event.
-    pub fn last_cursor(&self, run: &RunId) -> Result<i64> {
+    pub(crate) fn last_cursor(&self, run: &RunId) -> Result<i64> {
         let sql = "SELECT id FROM events WHERE run_id = ? ORDER BY id DESC LIMIT 1";
         Ok(self.query(sql, [run.as_str()], |row| row.get(0))?.pop().unwrap_or(0))
     }
 
     /// The first `most` of [`Store::events`].
-    pub fn some_events(&self, run: &RunId, cursor: i64, most: usize) -> Result<Vec<(i64, Record)>> {
+    pub(crate) fn some_events(
+        &self,
+        run: &RunId,
+        cursor: i64,
+        most: usize,
+    ) -> Result<Vec<(i64, Record)>> {
         let sql = "SELECT id, record FROM events WHERE run_id = ? AND id > ? ORDER BY id LIMIT ?";
         let most = i64::try_from(most).unwrap_or(i64::MAX);
         let stand_in = || {
@@ -37,5 +42,16 @@ impl Store {
         self.query(sql, (run.as_str(), cursor, most), |row| {
             Ok((row.get("id")?, json(row, "record").ok().flatten().unwrap_or_else(stand_in)))
         })
+    }
+
+    /// A run's events without its passing progress, of which there may be megabytes. One that is
+    /// damaged is left out.
+    pub(crate) fn milestones(&self, run: &RunId) -> Result<Vec<Record>> {
+        // The patterns only save parsing.
+        let sql = r#"SELECT record FROM events WHERE run_id = ?
+                     AND record NOT GLOB '{"type":"tool_*'
+                     AND record NOT GLOB '{"type":"log","level":"detail"*' ORDER BY id"#;
+        let read = self.query(sql, [run.as_str()], |row| Ok(json::<Record>(row, "record").ok()))?;
+        Ok(read.into_iter().flatten().flatten().filter(|it| !it.event.is_detail()).collect())
     }
 }

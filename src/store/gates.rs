@@ -7,7 +7,7 @@ use crate::model::Result;
 
 impl Store {
     pub fn has_passed(&self, key: &str) -> Result<bool> {
-        Ok(!self.query("SELECT 1 FROM gates WHERE key = ?", [key], |_| Ok(()))?.is_empty())
+        self.exists("SELECT 1 FROM gates WHERE key = ?", [key])
     }
 
     pub fn record_pass(&self, key: &str) -> Result<()> {

@@ -88,7 +88,7 @@ impl Store {
     /// Whether there is any that the run has yet to take.
     pub(crate) fn has_new_guidance(&self, run: &RunId) -> Result<bool> {
         let sql = "SELECT 1 FROM guidance WHERE run_id = ? AND NOT is_taken LIMIT 1";
-        Ok(!self.query(sql, [run.as_str()], |_| Ok(()))?.is_empty())
+        self.exists(sql, [run.as_str()])
     }
 
     /// All runs of which [`Self::has_new_guidance`] holds.

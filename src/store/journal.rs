@@ -1,4 +1,4 @@
-//! What must happen even if we are killed: the landing under way, and notes for the tracker.
+//! What must happen even if we are killed: the landing under way.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -31,35 +31,5 @@ impl Store {
             finish(&change, run, RunState::Succeeded, outcome, None)?;
         }
         Ok(change.commit()?)
-    }
-
-    /// The notes that wait and can be read, oldest first, each with its id.
-    pub fn outbox<T: DeserializeOwned>(&self) -> Result<Vec<(i64, T)>> {
-        let notes = self.stored_notes()?.into_iter();
-        Ok(notes.filter_map(|(id, note)| Some((id, serde_json::from_slice(&note).ok()?))).collect())
-    }
-
-    /// Removes the notes that can't be read, and gives what is left of them.
-    pub fn take_damaged_notes<T: DeserializeOwned>(&self) -> Result<Vec<String>> {
-        let mut damaged = Vec::new();
-        for (id, note) in self.stored_notes()? {
-            if serde_json::from_slice::<T>(&note).is_err() {
-                self.execute("DELETE FROM outbox WHERE id = ?", [id])?;
-                damaged.push(String::from_utf8_lossy(&note).into_owned());
-            }
-        }
-        Ok(damaged)
-    }
-
-    fn stored_notes(&self) -> Result<Vec<(i64, Vec<u8>)>> {
-        self.query("SELECT id, CAST(note AS BLOB) FROM outbox ORDER BY id", [], |it| it.try_into())
-    }
-
-    pub fn replace_note(&self, id: i64, note: &impl Serialize) -> Result<()> {
-        self.execute("UPDATE outbox SET note = ? WHERE id = ?", (to_json(note)?, id)).map(drop)
-    }
-
-    pub fn remove_notes_through(&self, id: i64) -> Result<()> {
-        self.execute("DELETE FROM outbox WHERE id <= ?", [id]).map(drop)
     }
 }

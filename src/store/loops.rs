@@ -6,6 +6,12 @@ use crate::model::Result;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoopId(pub(super) i64);
 
+impl LoopId {
+    pub fn number(self) -> i64 {
+        self.0
+    }
+}
+
 impl Store {
     pub fn begin_loop(&self) -> Result<LoopId> {
         self.begin_loop_in(None)
@@ -22,7 +28,7 @@ impl Store {
     /// Whether a loop may have left processes or containers behind.
     pub fn has_unended_loop(&self) -> Result<bool> {
         let sql = "SELECT id FROM loops WHERE ended_at IS NULL AND lane IS NULL";
-        Ok(!self.query(sql, [], |_| Ok(()))?.is_empty())
+        self.exists(sql, [])
     }
 
     /// Ends this loop and those before it in its lane, whose leftovers it has cleared.

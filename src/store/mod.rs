@@ -8,7 +8,6 @@ mod journal;
 mod ledger;
 mod listing;
 mod loops;
-mod milestones;
 mod outbox;
 mod runs;
 mod schema;
@@ -29,7 +28,8 @@ pub use self::accounts::LoopRecord;
 pub(crate) use self::guidance::{GuidanceRecord, MOST_GUIDANCE, Receipt};
 pub(crate) use self::ledger::{JobId, JobIndex, Ledger};
 pub use self::loops::LoopId;
-pub use self::runs::{NewRun, Pause, Progress, RunRecord, new_run_id};
+pub(crate) use self::runs::new_run_id;
+pub use self::runs::{NewRun, Pause, Progress, RunRecord};
 pub use self::steps::StepRecord;
 use crate::model::{Error, Result, RunId};
 
@@ -77,6 +77,10 @@ impl Store {
 
     fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
         Ok(self.db().prepare_cached(sql)?.execute(values)?)
+    }
+
+    fn exists(&self, sql: &str, values: impl Params) -> Result<bool> {
+        Ok(self.db().prepare_cached(sql)?.exists(values)?)
     }
 
     fn query<T>(

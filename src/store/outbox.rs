@@ -1,11 +1,11 @@
-//! Adding to the outbox, and taking single notes out of it.
+//! Notes on tasks that have yet to reach the tracker.
 
+use rusqlite::Connection;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Store, to_json};
 use crate::model::{Result, RunId, TaskId};
-
-const ADD: &str = "INSERT INTO outbox (note) VALUES (?)";
 
 impl Store {
     /// Says which tracker notes are for from now on. Gives the last one instead, if that is another
@@ -22,9 +22,37 @@ impl Store {
 
     /// Gives the note's id.
     pub fn add_note(&self, note: &impl Serialize) -> Result<i64> {
-        let db = self.db();
-        db.prepare_cached(ADD)?.execute([to_json(note)?])?;
-        Ok(db.last_insert_rowid())
+        add(&self.db(), note)
+    }
+
+    /// The notes that wait and can be read, oldest first, each with its id.
+    pub fn outbox<T: DeserializeOwned>(&self) -> Result<Vec<(i64, T)>> {
+        let notes = self.stored_notes()?.into_iter();
+        Ok(notes.filter_map(|(id, note)| Some((id, serde_json::from_slice(&note).ok()?))).collect())
+    }
+
+    /// Removes the notes that can't be read, and gives what is left of them.
+    pub fn take_damaged_notes<T: DeserializeOwned>(&self) -> Result<Vec<String>> {
+        let mut damaged = Vec::new();
+        for (id, note) in self.stored_notes()? {
+            if serde_json::from_slice::<T>(&note).is_err() {
+                self.remove_note(id)?;
+                damaged.push(String::from_utf8_lossy(&note).into_owned());
+            }
+        }
+        Ok(damaged)
+    }
+
+    fn stored_notes(&self) -> Result<Vec<(i64, Vec<u8>)>> {
+        self.query("SELECT id, CAST(note AS BLOB) FROM outbox ORDER BY id", [], |it| it.try_into())
+    }
+
+    pub fn replace_note(&self, id: i64, note: &impl Serialize) -> Result<()> {
+        self.execute("UPDATE outbox SET note = ? WHERE id = ?", (to_json(note)?, id)).map(drop)
+    }
+
+    pub fn remove_notes_through(&self, id: i64) -> Result<()> {
+        self.execute("DELETE FROM outbox WHERE id <= ?", [id]).map(drop)
     }
 
     pub fn remove_note(&self, id: i64) -> Result<()> {
@@ -50,8 +78,12 @@ impl Store {
             mark.execute([run.as_str()])?;
         }
         for note in notes {
-            change.execute(ADD, [to_json(note)?])?;
+            add(&change, note)?;
         }
         Ok(change.commit()?)
     }
+}
+
+pub(super) fn add(db: &Connection, note: &impl Serialize) -> Result<i64> {
+    Ok(db.prepare_cached("INSERT INTO outbox (note) VALUES (?)")?.insert([to_json(note)?])?)
 }

@@ -8,14 +8,14 @@ use rusqlite::{Connection, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{LoopId, Store, json, now, time, to_json, unreadable, usage};
+use super::{LoopId, Store, json, now, outbox, time, to_json, unreadable, usage};
 use crate::model::{Outcome, Result, RunId, RunState, TaskId, Usage};
 
 /// How long a page can follow a run that was pruned: a week, in milliseconds.
 const PLACES_KEPT: i64 = 7 * 24 * 3600 * 1000;
 
 /// An id for a run that is yet to begin: the time, and four hex digits.
-pub fn new_run_id() -> RunId {
+pub(crate) fn new_run_id() -> RunId {
     // An odd stride visits every value, so one process never repeats itself within a second.
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..).into());
     let time = Timestamp::now().strftime("%Y%m%d-%H%M%S");
@@ -195,7 +195,7 @@ impl Store {
         let change = db.transaction()?;
         finish(&change, run, state, outcome, pause)?;
         if let Some(note) = note {
-            change.execute("INSERT INTO outbox (note) VALUES (?)", [to_json(note)?])?;
+            outbox::add(&change, note)?;
         }
         Ok(change.commit()?)
     }
@@ -227,7 +227,7 @@ impl Store {
 
     pub(crate) fn is_asked_to_stop(&self, run: &RunId) -> Result<bool> {
         let sql = "SELECT 1 FROM runs WHERE id = ? AND stop_requested = 1";
-        Ok(!self.query(sql, [run.as_str()], |_| Ok(()))?.is_empty())
+        self.exists(sql, [run.as_str()])
     }
 
     pub fn remove_run(&self, run: &RunId) -> Result<()> {

@@ -162,7 +162,7 @@ impl Library {
     }
 
     /// The project's own workflows that a name can reach, less those with faults.
-    pub fn own(&self) -> Vec<Arc<Workflow>> {
+    pub(crate) fn own(&self) -> Vec<Arc<Workflow>> {
         let entries = self.entries.iter().filter(|it| !it.source.is_builtin && self.is_first(it));
         entries.filter_map(|it| self.get(it.name()).ok()).collect()
     }
