@@ -3,11 +3,12 @@
 //! Each is a locked file, as is each run in one. Such locks belong to an open file and not to a
 //! process, so they hold between threads too, and the system releases them when we die.
 
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::fs::{self, TryLockError};
+use std::path::PathBuf;
 
 use super::Repo;
 use super::files::{self, At};
+use super::lock::{Locked, is_held, open};
 use crate::model::{Error, Result, RunId};
 
 /// How many runs with no task can be live in one repository.
@@ -36,8 +37,6 @@ pub(crate) struct RunLock {
     path: PathBuf,
     _lock: Locked,
 }
-
-struct Locked(File);
 
 impl Repo {
     fn lanes_folder(&self) -> PathBuf {
@@ -132,19 +131,4 @@ impl Drop for RunLock {
         // If this fails, the next start clears it.
         let _ = fs::remove_file(&self.path);
     }
-}
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        // Closing would not do: a child that another thread has forked shares it until its exec.
-        let _ = self.0.unlock();
-    }
-}
-
-fn open(path: &Path) -> Result<File> {
-    File::options().create(true).truncate(false).write(true).open(path).at("open", path)
-}
-
-fn is_held(path: &Path) -> bool {
-    File::open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

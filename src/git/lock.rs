@@ -10,7 +10,28 @@ use super::files::{self, At};
 use crate::model::{Error, Result};
 
 /// Proof that no other loop is working in the repository. The system releases it when we die.
-pub struct RepoLock(File);
+pub struct RepoLock {
+    _lock: Locked,
+}
+
+/// A file whose lock we hold.
+pub(super) struct Locked(pub File);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // Closing would not do: a child that another thread has forked shares it until its exec.
+        let _ = self.0.unlock();
+    }
+}
+
+/// Opens a file that is there to be locked.
+pub(super) fn open(path: &Path) -> Result<File> {
+    File::options().create(true).truncate(false).write(true).open(path).at("open", path)
+}
+
+pub(super) fn is_held(path: &Path) -> bool {
+    File::open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
 
 impl Repo {
     fn lock_path(&self) -> PathBuf {
@@ -21,12 +42,7 @@ impl Repo {
     /// `None` while another cloche holds the repository.
     pub fn try_lock(&self) -> Result<Option<RepoLock>> {
         let path = self.lock_path();
-        let file = File::options()
-            .create(true)
-            .truncate(false)
-            .write(true)
-            .open(&path)
-            .at("open", &path)?;
+        let file = open(&path)?;
         // `is_locked` in another process holds the lock for an instant.
         let deadline = Instant::now() + Duration::from_millis(250);
         loop {
@@ -37,9 +53,9 @@ impl Repo {
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
             }
         }
-        let mut lock = RepoLock(file);
+        let mut lock = Locked(file);
         lock.0.write_all(format!("{:<10}\n", std::process::id()).as_bytes()).at("write", &path)?;
-        Ok(Some(lock))
+        Ok(Some(RepoLock { _lock: lock }))
     }
 
     pub fn lock(&self) -> Result<RepoLock> {
@@ -54,8 +70,7 @@ impl Repo {
     }
 
     pub fn is_locked(&self) -> bool {
-        File::open(self.lock_path())
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        is_held(&self.lock_path())
     }
 }
 
