@@ -116,27 +116,6 @@ impl Repo {
     pub(super) fn loose_path(&self, id: Oid) -> PathBuf {
         loose_in(&self.common_dir().join("objects"), id)
     }
-
-    /// The commit in `since..tip` whose message has the line `trailer`.
-    pub fn find_trailer(&self, tip: Oid, since: Oid, trailer: &str) -> Result<Option<Oid>> {
-        let git = self.git()?;
-        let mut walk = git.revwalk()?;
-        walk.push(tip)?;
-        if git.find_commit(since).is_ok() {
-            walk.hide(since)?;
-        }
-        for id in walk {
-            let commit = git.find_commit(id?)?;
-            if has_line(&commit, |line| line == trailer.as_bytes()) {
-                return Ok(Some(commit.id()));
-            }
-        }
-        Ok(None)
-    }
-}
-
-pub(super) fn has_line(commit: &git2::Commit, wanted: impl Fn(&[u8]) -> bool) -> bool {
-    commit.message_bytes().split(|&byte| byte == b'\n').any(wanted)
 }
 
 pub(super) fn loose_in(objects: &std::path::Path, id: Oid) -> PathBuf {

@@ -24,7 +24,7 @@ pub struct Remote {
 impl Remote {
     /// The remote that `branch` follows, or else `origin`, or else the only one.
     pub fn of(repo: Arc<Repo>, branch: &str) -> Result<Self> {
-        let names = String::from_utf8_lossy(&repo.ask(&["remote"])?).into_owned();
+        let names = String::from_utf8_lossy(&ask(&repo, &["remote"])?).into_owned();
         let names: Vec<_> = names.lines().filter(|it| !it.starts_with('-')).collect();
         let followed = repo.git()?.config()?.get_string(&format!("branch.{branch}.remote")).ok();
         let only = names.first().copied().filter(|_| names.len() == 1);
@@ -56,7 +56,7 @@ impl Remote {
     /// Whether a branch of the remote is known to have `commit`.
     pub fn has(&self, commit: Oid) -> Result<bool> {
         let (contains, refs) = (format!("--contains={commit}"), self.tracking(""));
-        Ok(!self.repo.ask(&["for-each-ref", "--count=1", &contains, &refs])?.is_empty())
+        Ok(!ask(&self.repo, &["for-each-ref", "--count=1", &contains, &refs])?.is_empty())
     }
 
     /// The branch's tip now, with its objects. `None` if the remote has no such branch.
@@ -143,4 +143,9 @@ impl Remote {
             error.hint("check the network, the branch's protection, and that git needs no prompt")
         })
     }
+}
+
+/// Runs a git command that reaches no remote.
+fn ask(repo: &Repo, args: &[&str]) -> Result<Vec<u8>> {
+    command::output(command::git(repo.work_tree(), args), b"", "read the repository")
 }

@@ -23,14 +23,19 @@ impl Repo {
 
     /// `cloche/KIND/ID`.
     pub fn branch_for(&self, kind: &str, task: &TaskId) -> Result<String> {
-        // A ref is a file, so a branch can't be below another, and its name must fit in 255 bytes.
-        let taken =
-            self.find_tip("cloche")?.or(self.find_tip(&format!("cloche/{kind}"))?).is_some();
+        // A ref is a file, so its name must fit in 255 bytes.
         let mut name = task.escaped();
         if name.len() > LONGEST_NAME {
             let digest = Oid::hash_object(ObjectType::Blob, name.as_bytes())?;
             name = format!("{}-{digest}", &name[..LONGEST_NAME - 41]);
         }
+        self.branch_under(kind, &name)
+    }
+
+    /// A branch can't be below another, so a user's own `cloche` makes it `cloche-KIND/NAME`.
+    fn branch_under(&self, kind: &str, name: &str) -> Result<String> {
+        let taken =
+            self.find_tip("cloche")?.or(self.find_tip(&format!("cloche/{kind}"))?).is_some();
         Ok(format!("cloche{}{kind}/{name}", if taken { "-" } else { "/" }))
     }
 
@@ -61,12 +66,15 @@ impl Repo {
         while !self.may_replace(&branch)? {
             branch = format!("{branch}-{run}");
         }
+        self.set_durably(&branch, commit).map(|()| branch)
+    }
+
+    fn set_durably(&self, branch: &str, commit: Oid) -> Result<()> {
         let name = format!("refs/heads/{branch}");
         self.git()?.reference(&name, commit, true, "cloche: keep work")?;
         // `git gc` may have packed it already.
         let file = self.common_dir().join(name);
-        file.ancestors().take(2).filter(|it| it.exists()).try_for_each(files::sync)?;
-        Ok(branch)
+        file.ancestors().take(2).filter(|it| it.exists()).try_for_each(files::sync)
     }
 
     /// Puts the checkpoints of a run with no task, which end in `last`, on a branch, and names it.
@@ -80,13 +88,11 @@ impl Repo {
         while !self.may_replace(&branch)? {
             branch.push_str("-later");
         }
-        self.git()?.reference(&format!("refs/heads/{branch}"), last, true, "cloche: keep work")?;
-        Ok(branch)
+        self.set_durably(&branch, last).map(|()| branch)
     }
 
     fn run_branch(&self, run: &RunId) -> Result<String> {
-        let taken = self.find_tip("cloche")?.or(self.find_tip("cloche/run")?).is_some();
-        Ok(format!("{}/{run}", if taken { "cloche-run" } else { "cloche/run" }))
+        self.branch_under("run", run.as_str())
     }
 
     /// Commits a run's files as they are at some point, which is `what`.

@@ -1,11 +1,10 @@
-//! Finding a task's commit in history.
+//! Knowing commits by the lines that cloche wrote in their messages.
 
 use std::collections::HashSet;
 
 use git2::{Oid, Sort};
 
 use super::Repo;
-use super::commit::has_line;
 use crate::model::Result;
 
 /// A task with no time of its own is looked for this far back.
@@ -37,4 +36,34 @@ impl Repo {
         }
         Ok(None)
     }
+
+    /// The commit in `since..tip` whose message has the line `trailer`.
+    pub fn find_trailer(&self, tip: Oid, since: Oid, trailer: &str) -> Result<Option<Oid>> {
+        let git = self.git()?;
+        let mut walk = git.revwalk()?;
+        walk.push(tip)?;
+        if git.find_commit(since).is_ok() {
+            walk.hide(since)?;
+        }
+        for id in walk {
+            let commit = git.find_commit(id?)?;
+            if has_line(&commit, |line| line == trailer.as_bytes()) {
+                return Ok(Some(commit.id()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a line of the message starts with `mark` and ends in the commit's own tree. A person
+    /// who amends a commit keeps its message, but not its tree.
+    pub fn is_sealed(&self, commit: Oid, mark: &str) -> Result<bool> {
+        let git = self.git()?;
+        let commit = git.find_commit(commit)?;
+        let tree = commit.tree_id().to_string();
+        Ok(has_line(&commit, |it| it.starts_with(mark.as_bytes()) && it.ends_with(tree.as_bytes())))
+    }
+}
+
+fn has_line(commit: &git2::Commit, wanted: impl Fn(&[u8]) -> bool) -> bool {
+    commit.message_bytes().split(|&byte| byte == b'\n').any(wanted)
 }
