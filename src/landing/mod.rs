@@ -11,6 +11,7 @@ mod protected;
 mod pulls;
 mod push;
 pub mod queue;
+mod scripts;
 mod shelf;
 mod target;
 
