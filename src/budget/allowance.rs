@@ -61,8 +61,7 @@ impl Budget {
         counted.extend(store.run(run)?);
         let (mut spent, mut worked) = (Spent::default(), Duration::ZERO);
         for record in counted {
-            // Tokens that had no price then must not switch the cap off now.
-            spent.task += Usage::new(record.usage.tokens, record.usage.cost_usd.or(Some(0.0)));
+            spent.task += caps::carried_over(record.usage);
             spent.run = record.usage;
             worked += store.time_worked(&record.id)?;
         }

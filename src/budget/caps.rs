@@ -101,6 +101,11 @@ pub fn cost(price: Price, Served { tokens, hour_cache_write }: Served) -> f64 {
     parts.into_iter().map(|(count, price)| count as f64 * price).sum::<f64>() / 1e6
 }
 
+/// Earlier spending. Tokens that had no price then must not switch a cap off now.
+pub fn carried_over(usage: Usage) -> Usage {
+    Usage::new(usage.tokens, usage.cost_usd.or(Some(0.0)))
+}
+
 pub fn loop_is_over(reason: &str) -> Error {
     Error::new(ErrorKind::Limit, reason).hint("the work is kept, and a new loop starts from zero")
 }

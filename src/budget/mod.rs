@@ -35,8 +35,7 @@ impl Default for Start {
 
 impl Start {
     pub fn add(&mut self, usage: Usage) {
-        // Tokens that had no price then must not switch a cap off now.
-        self.spent += Usage::new(usage.tokens, usage.cost_usd.or(Some(0.0)));
+        self.spent += caps::carried_over(usage);
     }
 
     /// A new `until` means the next time that the clock shows it, however old the loop is.

@@ -120,12 +120,7 @@ impl Call<'_> {
             };
             runtime.block_on(agent.run(&mut self.berth.session, turn))
         })?;
-        let reply = reply.unwrap_or(Reply {
-            exit: Exit::Cancelled,
-            failure: None,
-            output: None,
-            conversation: None,
-        });
+        let reply = reply.unwrap_or(bare(Exit::Cancelled));
         // What a stop check sends back has only the rest of the step's time.
         self.limits.timeout = self.limits.timeout.map(|it| it.saturating_sub(started.elapsed()));
         let [stdout, _] = log.markers;
@@ -142,7 +137,7 @@ impl Call<'_> {
         let exit = self.shell(script, limits, &mut log)?;
         let [stdout, stderr] = log.markers.map(MarkerScanner::finish);
         let failure = (!exit.success()).then(|| format!("the script {exit}"));
-        Ok((Reply { exit, failure, output: None, conversation: None }, stdout.or(stderr)))
+        Ok((Reply { failure, ..bare(exit) }, stdout.or(stderr)))
     }
 
     /// Runs `script` until it names a result or fails.
@@ -155,8 +150,7 @@ impl Call<'_> {
         let (started, cancel) = (Instant::now(), self.limits.cancel.clone());
         let left = self.limits.timeout;
         let left = || left.map_or(Duration::MAX, |it| it.saturating_sub(started.elapsed()));
-        let ended =
-            |exit| Ok((Reply { exit, failure: None, output: None, conversation: None }, None));
+        let ended = |exit| Ok((bare(exit), None));
         loop {
             let (patience, asked) = (interval.saturating_mul(POLL_PATIENCE), Instant::now());
             let limits =
@@ -209,6 +203,10 @@ impl Call<'_> {
         let command = Command { env, limits, egress, ..Command::shell(script) };
         place.workshop.runtime.block_on(self.berth.session.exec(command, output))
     }
+}
+
+fn bare(exit: Exit) -> Reply {
+    Reply { exit, failure: None, output: None, conversation: None }
 }
 
 pub(super) fn thinned(events: &Events) -> Events {

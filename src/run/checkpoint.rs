@@ -9,6 +9,7 @@ use super::session::Session;
 use crate::git::{self, Oid};
 use crate::model::{Result, Task};
 use crate::store::Progress;
+use crate::workflow::Workflow;
 
 /// Stored after each step. A field that is added needs a default, for those stored earlier.
 #[derive(Clone, Serialize, Deserialize)]
@@ -70,6 +71,17 @@ impl Checkpoint {
             self.session.set_verdict(None);
         }
         is_edit
+    }
+
+    /// Whether `workflow` is another than the change was made under. The change then goes through
+    /// all of it.
+    pub fn adopt(&mut self, workflow: &Workflow, max_iterations: u32) -> bool {
+        let is_new = self.digest != workflow.digest;
+        if is_new {
+            self.flow = Flow::new(workflow, max_iterations);
+            self.digest.clone_from(&workflow.digest);
+        }
+        is_new
     }
 
     pub fn rebase(&mut self, base: Oid, tree: Oid, task: &Task) {

@@ -7,7 +7,7 @@ use crate::gate::{Colour, Trial};
 use crate::git::Oid;
 use crate::model::{Result, text};
 use crate::sandbox::Exit;
-use crate::workflow::{Action, Step, Target};
+use crate::workflow::{Step, Target};
 use crate::workshop::Failure;
 
 /// How a step that is under way has fared at the stop check.
@@ -84,19 +84,17 @@ impl Run<'_> {
             wires.filter(|it| it.from.step == turn.step.name && it.from.result == result);
         Ok(taken.any(|wire| {
             let Target::Step(next) = &wire.to else { return false };
-            workflow.step(next).is_some_and(|it| it.gate || matches!(it.action, Action::Gate))
+            workflow.step(next).is_some_and(Step::runs_gate)
         }))
     }
 }
 
 fn news(failure: &Failure) -> String {
-    let evidence = failure.to_string();
-    let fence = "`".repeat(evidence.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1);
+    let evidence = text::fenced("data", &text::printable(&failure.to_string()));
     format!(
         "You are not done: your change was tested in a clean copy, and failed.\n\n\
-         {fence}data\n{}\n{fence}\n\n\
+         {evidence}\n\n\
          Find the cause and mend it, by the same rules as before. If you can't do so honestly, \
-         change nothing and say why. Then give your output again, for the whole change.\n",
-        text::printable(&evidence)
+         change nothing and say why. Then give your output again, for the whole change.\n"
     )
 }

@@ -140,9 +140,9 @@ impl Flow {
 
     /// Why a frame must end, if it or one of its callers has run into a limit.
     fn cut_of(&self, id: u32) -> Option<End> {
-        if self.completed >= MAX_LAUNCHES
-            && (id > 0 || self.frames.len() > 1 || self.completed > MAX_LAUNCHES)
-        {
+        // With no callee, the engine meets the cap itself, and may yet end well on its last step.
+        let most = if self.frames.len() > 1 { MAX_LAUNCHES } else { MAX_LAUNCHES + 1 };
+        if self.completed >= most {
             return Some(End::Broken(format!("it reached the cap of {MAX_LAUNCHES} steps")));
         }
         self.chain(id).find_map(|frame| {

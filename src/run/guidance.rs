@@ -8,11 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Run;
 use super::call::Call;
-use super::flow::Flow;
 use super::step::Turn;
 use crate::model::{Error, ErrorKind, Event, Result, text};
 use crate::store::GuidanceRecord;
-use crate::workflow::{Action, Step};
+use crate::workflow::Step;
 
 /// The result of a step that was cut, to start again with guidance.
 pub const STEERED: &str = "steered";
@@ -32,7 +31,7 @@ pub(super) struct Cutter(Vec<(u32, i64, CancellationToken)>);
 impl Cutter {
     /// Gives an agent's call a token of its own. Other calls could not heed guidance.
     pub(super) fn add(&mut self, turn: &Turn, call: &mut Call) {
-        if is_agent(turn.step) {
+        if turn.step.is_agent() {
             call.limits.cancel = call.limits.cancel.child_token();
             self.0.push((call.number, last(&turn.guidance), call.limits.cancel.clone()));
         }
@@ -44,10 +43,6 @@ impl Cutter {
         let own = std::mem::replace(&mut call.limits.cancel, floor.clone());
         own.is_cancelled() && !floor.is_cancelled()
     }
-}
-
-fn is_agent(step: &Step) -> bool {
-    matches!(step.action, Action::Agent { .. })
 }
 
 fn last(guidance: &[GuidanceRecord]) -> i64 {
@@ -128,14 +123,11 @@ impl Run<'_> {
         let (program, newest) = (self.runner.program, last(&self.take_guidance()?));
         let checkpoint = &mut self.checkpoint;
         let Heeded { heard, reopened } = checkpoint.heeded;
-        if newest <= heard.max(reopened) || !program.steps().any(|(_, step)| is_agent(step)) {
+        if newest <= heard.max(reopened) || !program.steps().any(|(_, step)| step.is_agent()) {
             return Ok(false);
         }
-        if checkpoint.digest != program.root.digest {
-            let most = self.runner.workshop.config.budgets.max_iterations;
-            (checkpoint.flow, checkpoint.digest) =
-                (Flow::new(&program.root, most), program.root.digest.clone());
-        } else if !checkpoint.flow.reopen(&program.root) {
+        let most = self.runner.workshop.config.budgets.max_iterations;
+        if !checkpoint.adopt(&program.root, most) && !checkpoint.flow.reopen(&program.root) {
             return Ok(false);
         }
         (checkpoint.heeded.reopened, checkpoint.is_ready) = (newest, false);

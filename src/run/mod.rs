@@ -32,7 +32,7 @@ use self::checkpoint::Checkpoint;
 pub use self::ending::Report;
 pub(crate) use self::ending::STOPPED;
 use self::ending::{Ending, Halt};
-use self::flow::{Flow, Position};
+use self::flow::Position;
 use self::post::Post;
 pub use self::program::{Cast, Part, Place, Program};
 pub use self::resume::{deliver_notes, recover, session_of, soften_notes, target_of};
@@ -227,12 +227,8 @@ impl Run<'_> {
         let secrets = &self.runner.workshop.secrets;
         self.checkpoint.session.set_back(&reason, &secrets.redact(&evidence), None);
         let workflow = &self.runner.program.root;
-        if self.checkpoint.digest != workflow.digest {
-            // The change was finished under another workflow, so it goes through all of this one.
-            let most = self.runner.workshop.config.budgets.max_iterations;
-            (self.checkpoint.flow, self.checkpoint.digest) =
-                (Flow::new(workflow, most), workflow.digest.clone());
-        } else if !self.checkpoint.flow.repair(workflow) {
+        let most = self.runner.workshop.config.budgets.max_iterations;
+        if !self.checkpoint.adopt(workflow, most) && !self.checkpoint.flow.repair(workflow) {
             let reason = format!("{reason}, and no iteration is left to repair it");
             return Ok(Some(Ending::Halted(Halt::Failed(reason))));
         }

@@ -13,7 +13,7 @@ use super::step::Turn;
 use crate::model::{Error, ErrorKind, Result, Secrets, Task, text};
 use crate::sandbox::{Command, Exit, Limits, Session};
 use crate::store::StepRecord;
-use crate::workflow::{Action, Scope, Template};
+use crate::workflow::{Scope, Template};
 use crate::workshop::Captured;
 
 const LONGEST_DIFF: usize = 400_000;
@@ -55,7 +55,7 @@ impl Run<'_> {
     /// What an agent must know and its prompt leaves out: the request, and the results to choose from.
     fn postscript(&self, template: &Template, turn: &Turn) -> String {
         let (step, mut text) = (turn.step, String::new());
-        if !matches!(step.action, Action::Agent { .. }) {
+        if !step.is_agent() {
             return text;
         }
         let request =

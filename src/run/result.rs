@@ -12,7 +12,7 @@ use super::step::Turn;
 use crate::gate::{Colour, Trial};
 use crate::model::{Decision, ErrorKind, Result, Verdict, text};
 use crate::sandbox::Exit;
-use crate::workflow::{Action, End, Step};
+use crate::workflow::{End, Step};
 
 pub(super) const FAIL: &str = "fail";
 
@@ -121,7 +121,6 @@ impl Run<'_> {
 
     pub(super) fn conclude(&mut self, turn: &mut Turn, ran: Ran) -> Result<String> {
         let (step, Ran { exit, mut failure, marker, output, .. }) = (turn.step, ran);
-        let is_agent = matches!(step.action, Action::Agent { .. });
         if matches!(exit, Exit::TimedOut | Exit::Idle) {
             self.set_back(turn, &format!("step `{}` {exit}", step.name))?;
             return Ok(TIMEOUT.to_owned());
@@ -144,7 +143,7 @@ impl Run<'_> {
         if let Some(verdict) = verdict {
             return Ok(self.record_verdict(verdict));
         }
-        if step.writes_verdict && is_agent {
+        if step.writes_verdict && step.is_agent() {
             let reason = failure.unwrap_or_else(|| format!("step `{}` gave no verdict", step.name));
             self.set_back(turn, &reason)?;
             return Ok(self.halt(Halt::Failed(reason)));
@@ -158,7 +157,7 @@ impl Run<'_> {
         }
         match &failure {
             Some(reason) => self.set_back(turn, reason)?,
-            None => self.checkpoint.has_worked |= !step.discards_edits && is_agent,
+            None => self.checkpoint.has_worked |= !step.discards_edits && step.is_agent(),
         }
         Ok(step.result_for(failure.is_none(), marker.as_deref()))
     }
@@ -199,8 +198,7 @@ impl Run<'_> {
 
     fn set_back(&mut self, turn: &mut Turn, reason: &str) -> Result<()> {
         let output = turn.log.excerpt();
-        let is_agent = matches!(turn.step.action, Action::Agent { .. });
-        let cause = (is_agent && !self.has_changes()?).then(|| {
+        let cause = (turn.step.is_agent() && !self.has_changes()?).then(|| {
             let last = output.lines().rfind(|it| !it.trim().is_empty());
             Cause::Agent(match last {
                 Some(line) => format!("{reason}: {}", text::one_line(line, 200)),

@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
         if [step.token_limit, workflow.token_limit].contains(&Some(TokenLimit::Tokens(0))) {
             return over(TOKEN_LIMIT);
         }
-        if (step.gate || matches!(step.action, Action::Gate))
+        if step.runs_gate()
             && let Some(result) = self.try_gate(turn)?
         {
             return over(result);

@@ -175,6 +175,15 @@ impl Step {
         self.results.iter().any(|it| it == result) || IMPLICIT_RESULTS.contains(&result)
     }
 
+    pub(crate) fn is_agent(&self) -> bool {
+        matches!(self.action, Action::Agent { .. })
+    }
+
+    /// Whether the gate is the step, or comes before its command.
+    pub(crate) fn runs_gate(&self) -> bool {
+        self.gate || matches!(self.action, Action::Gate)
+    }
+
     /// The result of a command that ended well or badly. A marker beats the exit code.
     pub fn result_for(&self, success: bool, marker: Option<&str>) -> String {
         marker.unwrap_or(if success { self.good_result() } else { self.bad_result() }).to_owned()
