@@ -55,12 +55,22 @@ fn deletion(repo: &Repo, onto: Oid, changes: &[Change]) -> Result<Option<String>
     };
     let gone = changes.iter().filter(is_gone).filter_map(|it| it.old);
     let deleted = gone.filter(|old| !arrived.contains(&old.id)).count();
-    if deleted < 3 {
+    // Counting the files takes a walk of the whole tree.
+    if !is_much(deleted, deleted) {
         return Ok(None);
     }
     let files = repo.count_files(onto)?;
-    let is_much = deleted * 2 >= files || (deleted >= 10 && deleted * 4 >= files) || deleted >= 500;
-    Ok(is_much.then(|| format!("deletes or empties {deleted} of the {files} files")))
+    Ok(is_much(deleted, files)
+        .then(|| format!("deletes or empties {deleted} of the {files} files")))
+}
+
+fn is_much(deleted: usize, files: usize) -> bool {
+    match deleted {
+        0..3 => false,
+        3..10 => deleted * 2 >= files,
+        10..500 => deleted * 4 >= files,
+        500.. => true,
+    }
 }
 
 fn leak(repo: &Repo, secrets: &Secrets, changes: &[Change]) -> Result<Option<String>> {
@@ -79,4 +89,19 @@ fn leak(repo: &Repo, secrets: &Secrets, changes: &[Change]) -> Result<Option<Str
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_much;
+
+    #[test]
+    fn much_is_three_files_and_half_ten_and_a_quarter_or_five_hundred() {
+        for (deleted, files) in [(3, 6), (9, 18), (10, 40), (499, 1996), (500, 1_000_000)] {
+            assert!(is_much(deleted, files), "{deleted} of {files}");
+        }
+        for (deleted, files) in [(2, 2), (3, 7), (9, 19), (10, 41), (499, 1997)] {
+            assert!(!is_much(deleted, files), "{deleted} of {files}");
+        }
+    }
 }

@@ -142,6 +142,7 @@ fn a_task_that_a_person_closes_takes_or_removes_meanwhile_does_not_land() {
         (edit_backlog("\"open\"", "\"closed\""), "is closed"),
         (edit_backlog("\"open\"", "\"in_progress\""), "in_progress"),
         (edit_backlog("\"open\"", "\"open\",\"assignee\":\"web-team\""), "assigned to web-team"),
+        (edit_backlog("\"open\"", "\"open\",\"labels\":[\"cloche:parked\"]"), "is parked"),
         (edit_backlog("\"id\":\"a\"", "\"id\":\"z\""), "meanwhile"),
     ] {
         let world = waiting();
@@ -158,6 +159,20 @@ fn a_task_that_is_edited_meanwhile_goes_back_to_the_agent() {
     meanwhile(&world, &edit_backlog("Do a", "Do it in blue")).exits(0);
     assert!(world.run_file("a", "03-do.prompt.md").contains("Do it in blue"));
     assert_eq!(world.sh("git log -1 --format=%s"), "chore: Do it in blue");
+}
+
+#[test]
+fn a_run_that_landing_has_sent_back_can_be_steered() {
+    let script = "touch a.txt; mark $CLOCHE_ITERATION; await go-$CLOCHE_ITERATION";
+    let world = World::new().agent(script).tasks(&["a"]);
+    let running = world.spawn("loop");
+    world.await_mark("1");
+    world.sh(&edit_backlog("Do a", "Do it in blue"));
+    world.mark("go-1");
+    world.await_mark("2");
+    world.cloche("steer a 'Make it navy.'").exits(0);
+    ["go-2", "go-3"].into_iter().for_each(|it| world.mark(it));
+    running.wait().exits(0).says("no agent has had the guidance");
 }
 
 #[test]

@@ -241,6 +241,18 @@ fn a_landing_that_is_cut_at_any_stage_is_completed_once() {
 }
 
 #[test]
+fn a_loop_for_another_branch_completes_the_landing_where_it_began() {
+    for stage in [Stage::FilesAndIndex, Stage::RefMoved] {
+        let world = cut_at(stage);
+        world.sh("git branch other");
+        world.cloche("loop --branch other --label none").exits(0);
+        world.sh("git branch -D other");
+        assert_landed_once(&world, stage);
+        assert_eq!(world.git_status(), " M README.md\n?? untracked", "{stage:?}");
+    }
+}
+
+#[test]
 fn a_commit_made_before_the_restart_is_kept() {
     for stage in BEFORE_THE_REF.into_iter().chain(AFTER_THE_REF) {
         let world = cut_at(stage);

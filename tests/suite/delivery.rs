@@ -130,26 +130,57 @@ fn a_task_stays_open_until_its_push_is_accepted() {
     assert_eq!((landed(&world), world.calls()), (vec!["a".into()], vec!["a do 1".into()]));
 }
 
-#[test]
-fn a_kill_between_the_push_and_the_close_is_reconciled() {
-    let world = World::new().tasks(&["a"]);
+/// Kills a loop while the remote's hook `name` holds up the push of task `a`, until the mark `go`.
+fn killed_in(name: &str, world: World) -> World {
+    let world = world.tasks(&["a"]);
     // A backlog that commits don't carry is closed in a step of its own.
     world.sh("git rm -rq --cached .beads");
     let world = published(world.file(".gitignore", ".beads\n"));
-    hook(
-        &world,
-        "post-receive",
-        r#"touch "$PROBE/pushed"; until [ -e "$PROBE/go" ]; do sleep 0.02; done"#,
-    );
+    hook(&world, name, r#"touch "$PROBE/pushed"; until [ -e "$PROBE/go" ]; do sleep 0.02; done"#);
     let night = world.spawn(PUSH);
     world.await_mark("pushed");
     night.signal(Signal::KILL);
     night.wait();
     assert!(world.is_open("a"));
+    world
+}
+
+fn let_the_push_end(world: &World) {
     world.mark("go");
     until("git to end", || {
-        world.sh("git rev-parse origin/main") == remote(&world, "rev-parse main")
+        landed(world) == ["a"]
+            && world.sh("git rev-parse origin/main") == remote(world, "rev-parse main")
     });
+}
+
+#[test]
+fn a_push_that_is_reverted_before_the_restart_does_not_close_its_task() {
+    let world = killed_in("post-receive", World::new());
+    let_the_push_end(&world);
+    world.sh("cd ../other; git pull -q; git revert HEAD; git push -q");
+    world.cloche(&format!("{PUSH} --label none")).exits(0);
+    assert!(world.is_open("a"));
+}
+
+#[test]
+fn a_dead_loops_push_that_arrives_after_the_restart_is_the_landing() {
+    let wait = r#"[ ! -e "$PROBE/pushed" ] || { : > "$PROBE/resumed"
+        until [ -e "$PROBE/arrived" ]; do sleep 0.02; done; }"#;
+    let world = World::new().config(json!({ "hooks": { "on_session_created": wait } }));
+    let world = killed_in("pre-receive", world);
+    let night = world.spawn(PUSH);
+    world.await_mark("resumed");
+    let_the_push_end(&world);
+    world.mark("arrived");
+    night.wait().exits(0);
+    assert_eq!((landed(&world), world.calls()), (vec!["a".into()], vec!["a do 1".into()]));
+    assert!(!world.is_open("a"));
+}
+
+#[test]
+fn a_kill_between_the_push_and_the_close_is_reconciled() {
+    let world = killed_in("post-receive", World::new());
+    let_the_push_end(&world);
 
     world.cloche(PUSH).exits(0).says("completed a landing that was cut short");
     assert_eq!((landed(&world), world.calls()), (vec!["a".into()], vec!["a do 1".into()]));

@@ -116,7 +116,9 @@ fn deleting_or_emptying_much_is_held_and_moving_it_is_not() {
             ("for file in src/*; do : > $file; done", "6 of the 10 files"),
         ],
     );
-    with_sources().agent("mv src lib").tasks(&["a"]).cloche("loop").exits(0);
+    for script in ["mv src lib", "for file in src/*; do echo more >> $file; done"] {
+        with_sources().agent(script).tasks(&["a"]).cloche("loop").exits(0);
+    }
 }
 
 #[test]
@@ -357,4 +359,17 @@ fn secrets_are_held_in_a_change_and_redacted_everywhere_else() {
     world.sh(&format!("git config commit.gpgsign true; git config gpg.format ssh; git config user.signingkey /{token}"));
     let error = world.cloche("task run red --json").exits(3).says("cannot sign");
     assert!(!error.to_string().contains(token), "{error}");
+}
+
+#[test]
+fn a_secret_that_a_file_has_already_does_not_hold_it_and_a_second_one_does() {
+    let world = World::new()
+        .var("OLD_TOKEN", "made-up-token-0123456789")
+        .var("NEW_TOKEN", "made-up-token-9876543210")
+        .config(json!({ "sandbox": { "env": ["OLD_TOKEN", "NEW_TOKEN"] } }))
+        .file("notes", "made-up-token-0123456789\n")
+        .agent("[ $CLOCHE_TASK_ID = a ] || echo $NEW_TOKEN >> notes; echo more >> notes")
+        .tasks(&["a", "b"]);
+    world.cloche("loop").exits(1).says("NEW_TOKEN in `notes`");
+    assert_eq!(world.landed(), ["a"]);
 }

@@ -155,7 +155,10 @@ proptest! {
                 Happening::GateEnds(choice) => model.end_gate(&mut queue, choice),
                 Happening::UserCommits => model.tip += 1 << USER,
                 Happening::UserRaces => model.is_racing = true,
-                Happening::Stop(it) => queue.withdraw(&mut model, |change| (*change == it).then_some(End::Withdrawn)),
+                Happening::Stop(it) => {
+                    queue.withdraw(&mut model, |change| (*change == it).then_some(End::Withdrawn));
+                    prop_assert_eq!(model.ends.iter().any(|end| end.0 == it), it < submitted);
+                }
             }
             if is_noticed {
                 queue.tick(&mut model);

@@ -72,6 +72,7 @@ mod tracker_outside;
 mod tracker_properties;
 mod tracker_rig;
 mod verbose;
+mod verdicts;
 mod workflow_alone;
 mod workflow_builtins;
 mod workflow_commands;

@@ -9,6 +9,13 @@ use crate::need;
 /// Makes the first iterations of `a` and `b` start from the same base.
 const MEET: &str = r#"mark "$CLOCHE_TASK_ID"; await a; await b"#;
 
+/// A workflow with no gate of its own, so that changes wait for `gate` in the queue.
+fn gated_in_the_queue(gate: &str) -> World {
+    let workflow = r#"workflow bare { step do { prompt = "Go." } do:success -> done }"#;
+    let world = World::new().file(".cloche/bare.cloche", workflow);
+    world.config(json!({ "workflow": "bare", "gate": [gate] }))
+}
+
 fn statuses(finished: &[Value]) -> Vec<&str> {
     let mut statuses: Vec<_> = finished.iter().map(|it| it["status"].as_str().unwrap()).collect();
     statuses.sort_unstable();
@@ -30,16 +37,43 @@ fn workers_run_at_once_and_a_task_starts_on_a_base_with_its_blockers() {
 }
 
 #[test]
-fn a_worker_takes_the_next_task_while_its_last_waits_to_land() {
-    let workflow = r#"workflow bare { step do { prompt = "Go." } do:success -> done }"#;
-    let gate = r#"test ! -e a.txt || until test -e "$PROBE/b"; do sleep 0.02; done"#;
-    let world = World::new()
-        .file(".cloche/bare.cloche", workflow)
-        .config(json!({ "workflow": "bare", "gate": [gate] }))
-        .agent(r#"mark "$CLOCHE_TASK_ID"; touch "$CLOCHE_TASK_ID.txt""#)
-        .tasks(&["a", "b"]);
+fn a_worker_goes_on_while_its_changes_wait_to_land_until_three_do() {
+    let gate = r#"test ! -e a.txt || until test -e "$PROBE/go"; do sleep 0.02; done"#;
+    let world = gated_in_the_queue(gate).tasks(&["a", "b", "c", "d"]);
+    let running = world.spawn("loop -j 1 --json");
+    running.await_output(r#""ahead":2"#);
+    world.mark("go");
+    let stream = running.wait().exits(0).stdout;
+    let before_a_landing = stream.split(r#""type":"task_finished""#).next().unwrap();
+    assert_eq!(before_a_landing.matches(r#""type":"task_started""#).count(), 3);
+    assert_eq!(world.landed(), ["a", "b", "c", "d"]);
+}
+
+#[test]
+fn a_lone_worker_does_not_run_ahead_of_a_change_that_is_gated_already() {
+    let world = World::new().agent(r#"ls > "$CLOCHE_TASK_ID.txt""#).tasks(&["a", "b"]);
     world.cloche("loop -j 1").exits(0);
-    assert_eq!(world.landed(), ["a", "b"]);
+    assert!(world.read("b.txt").contains("a.txt"));
+}
+
+#[test]
+fn a_repair_waits_for_a_worker_and_goes_before_new_tasks() {
+    let gate = r#"! test -e broken || { until [ -e "$PROBE/b" ]; do sleep 0.02; done; false; }"#;
+    // Each pause is a chance for a second agent to start by mistake.
+    let script = r#"mkdir "$PROBE/seat" || mark crowded
+        case $CLOCHE_TASK_ID/$CLOCHE_ITERATION in
+        a/1) touch broken ;;
+        a/2) rm broken; sleep 0.3 ;;
+        b/1) mark b; await go; sleep 0.5 ;;
+        esac
+        touch "$CLOCHE_TASK_ID.txt"; rmdir "$PROBE/seat""#;
+    let world = gated_in_the_queue(gate).agent(script).tasks(&["a", "b", "c"]);
+    let running = world.spawn("loop -j 1");
+    running.await_output("back for repair");
+    world.mark("go");
+    running.wait().exits(0);
+    assert_eq!(world.calls(), ["a do 1", "b do 1", "a do 2", "c do 1"]);
+    assert!(!world.probe("crowded").exists());
 }
 
 #[test]
@@ -101,10 +135,8 @@ fn those_behind_a_change_that_fails_are_rebuilt_and_not_blamed() {
         for id in b c; do test ! -e $id.txt || { : > "$PROBE/$id-on-a"; exit 1; }; done
         : > "$PROBE/a-gating"
         until test -e "$PROBE/b-on-a" -a -e "$PROBE/c-queued"; do sleep 0.02; done; false"#;
-    let workflow = r#"workflow bare { step do { prompt = "Go." } do:success -> done }"#;
-    let world = World::new()
-        .file(".cloche/bare.cloche", workflow)
-        .config(json!({ "workflow": "bare", "gate": [gate], "budgets": { "max_iterations": 1 } }))
+    let world = gated_in_the_queue(gate)
+        .config(json!({ "budgets": { "max_iterations": 1 } }))
         .agent(r#"case $CLOCHE_TASK_ID in b) await a-gating ;; c) await b-on-a ;; esac; touch "$CLOCHE_TASK_ID.txt""#)
         .tasks(&["a", "b", "c"]);
     let running = world.spawn("loop --continue -j 3");
@@ -222,8 +254,10 @@ fn tasks_failing_in_a_row_for_one_outside_cause_stop_the_loop_and_lose_no_attemp
         assert_eq!(world.cloche("task show a --json").json()["attempts"], 0);
         assert_eq!(world.cloche("loop --dry-run --json").ids(), tasks);
     }
-    let careless = World::new().agent("touch broken").tasks(&tasks);
-    careless.cloche("loop --continue").exits(1).says("5 failed");
+    for careless in ["touch broken", "touch half; exit 7"] {
+        let world = World::new().agent(careless).tasks(&tasks[..4]);
+        world.cloche("loop --continue").exits(1).says("4 failed");
+    }
 }
 
 #[test]

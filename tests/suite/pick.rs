@@ -75,6 +75,10 @@ fn each_task_that_cannot_start_has_a_reason() {
             "blocked by mine, through blocked",
         ),
         ("started", json!({ "status": "in_progress" }), "marked `in_progress`"),
+        ("taken", json!({ "status": "in_progress", "assignee": "other" }), "assigned to other"),
+        ("pinned", json!({ "pinned": true }), "pinned"),
+        ("wisp", json!({ "ephemeral": true }), "ephemeral"),
+        ("gate", json!({ "issue_type": "gate" }), "of type `gate`, which is not work"),
         ("later", json!({ "defer_until": "2999-01-01" }), "deferred until 2999-01-01T00:00:00Z"),
         ("parked", json!({ "labels": ["cloche:parked"] }), "parked"),
     ];
@@ -86,12 +90,16 @@ fn each_task_that_cannot_start_has_a_reason() {
     let filter = Filter { actors: vec!["me".into()], ..Filter::default() };
     let backlog = board.tracker.backlog().unwrap();
     assert_eq!(order(&board, &filter), ["mine"]);
-    let expected: Vec<_> = cases.iter().map(|it| (it.0.into(), it.2.to_owned())).collect();
+    let unfinished = cases.iter().filter(|it| it.0 != "wisp");
+    let expected: Vec<_> = unfinished.map(|it| (it.0.into(), it.2.to_owned())).collect();
     assert_eq!(pick::passed_over(&backlog, &filter), expected);
 
     let admit = |id: &str| pick::admit(&backlog, &id.into(), &filter.actors);
     for (id, _, reason) in cases.iter().filter(|it| it.0 != "parked") {
         assert_eq!(admit(id).unwrap_err().message, format!("task {id} is {reason}"));
+    }
+    for (id, hint) in [("epic", "--active-epic epic"), ("blocked", "task show blocked")] {
+        assert!(admit(id).unwrap_err().hints[0].contains(hint));
     }
     assert_eq!(admit("done").unwrap_err().message, "task done is closed");
     assert_eq!(admit("parked").unwrap().title, "parked");
