@@ -6,6 +6,8 @@ use std::sync::Arc;
 use memchr::memmem;
 use serde_json::{Map, Value};
 
+use super::{Error, Event};
+
 const MASK: &[u8] = b"[redacted]";
 /// A shorter value, such as `true` or `1`, would match ordinary text.
 const SHORTEST: usize = 8;
@@ -50,6 +52,29 @@ impl Secrets {
         let mut bytes = redactor.push(text.as_bytes());
         bytes.extend(redactor.finish());
         Cow::Owned(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub(crate) fn redact_each<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
+        for text in texts {
+            *text = self.redact(text).into_owned();
+        }
+    }
+
+    /// An error may quote git, an engine or a file's name, and any of them a secret.
+    pub(crate) fn redact_error(&self, mut error: Error) -> Error {
+        self.redact_each(error.hints.iter_mut().chain([&mut error.message]));
+        error
+    }
+
+    /// Covers the events whose text is not redacted where it is made.
+    pub(crate) fn redact_event(&self, event: &mut Event) {
+        match event {
+            Event::Error { message, hints } => self.redact_each(hints.iter_mut().chain([message])),
+            Event::Log { message: text, .. }
+            | Event::TaskStarted { title: text, .. }
+            | Event::LoopFinished { reason: text, .. } => self.redact_each([text]),
+            _ => {}
+        }
     }
 
     /// Redacts decoded text, so that no JSON escape hides a secret.

@@ -373,3 +373,16 @@ fn a_secret_that_a_file_has_already_does_not_hold_it_and_a_second_one_does() {
     world.cloche("loop").exits(1).says("NEW_TOKEN in `notes`");
     assert_eq!(world.landed(), ["a"]);
 }
+
+#[test]
+fn a_secret_is_redacted_in_a_hint_too() {
+    let token = "made-up-token-0123456789";
+    let config = json!({ "gate": ["false"], "sandbox": { "env": ["A_TOKEN"] } });
+    let world = World::new().var("A_TOKEN", token).config(config).tasks(&["a"]);
+    world.write(token, "");
+    for command in ["loop", "loop --json", "doctor", "report"] {
+        let ran = world.cloche(command);
+        assert!(!ran.to_string().contains(token), "{ran}");
+    }
+    world.cloche("loop").exits(3).says("not in the gate: `[redacted]`");
+}

@@ -162,9 +162,8 @@ fn burn_leg(
     context: &Context,
     relay: &Relay,
 ) -> Result<Summary> {
-    // An error may quote git, an engine or a file's name, and any of them a secret.
     let secrets = crate::gateway::secrets(project.config());
-    let redact = |error: Error| Error { message: secrets.redact(&error.message).into(), ..error };
+    let redact = |error| secrets.redact_error(error);
     let summary = check_and_burn(project, request, context, relay).map_err(redact)?;
     Ok(Summary { error: summary.error.map(redact), ..summary })
 }
@@ -327,13 +326,7 @@ impl Session<'_> {
 fn recorded(events: &Events, store: &Arc<Store>, secrets: Secrets) -> Events {
     let (events, store) = (events.clone(), store.clone());
     Events::new(move |mut record: Record| {
-        if let Event::Log { message: text, .. }
-        | Event::TaskStarted { title: text, .. }
-        | Event::Error { message: text, .. }
-        | Event::LoopFinished { reason: text, .. } = &mut record.event
-        {
-            *text = secrets.redact(text).into_owned();
-        }
+        secrets.redact_event(&mut record.event);
         // A store that can't be written fails the run at its next checkpoint.
         let _ = store.add_event(&record);
         events.forward(record);

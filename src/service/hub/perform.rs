@@ -35,9 +35,8 @@ impl Hub {
             scope.spawn(move || {
                 records.iter().map_while(|it| it).for_each(|it| self.observe(id, job, secrets, it));
             });
-            // An error may quote git, an engine or a file's name, and any of them a secret.
-            let done = guarded(|| self.work(id, job, &context))
-                .map_err(|error| Error { message: secrets.redact(&error.message).into(), ..error });
+            let done =
+                guarded(|| self.work(id, job, &context)).map_err(|it| secrets.redact_error(it));
             if let Err(Error { message, hints, .. }) = &done
                 && !context.interrupt.is_cancelled()
             {

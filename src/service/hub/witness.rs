@@ -59,10 +59,8 @@ impl Hub {
 
     pub(super) fn observe(&self, id: JobId, given: &Job, secrets: &Secrets, mut record: Record) {
         // Those of a run have been through this already.
-        if let (None, Event::Log { message, .. } | Event::Error { message, .. }) =
-            (&record.run_id, &mut record.event)
-        {
-            *message = secrets.redact(message).into_owned();
+        if record.run_id.is_none() {
+            secrets.redact_event(&mut record.event);
         }
         let mut state = self.state();
         let Some(job) = state.open.get_mut(&id).map(|it| &mut it.job) else { return };

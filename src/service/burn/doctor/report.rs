@@ -96,7 +96,7 @@ impl Findings {
             is_same
         });
         for check in &mut self.checks {
-            check.detail = self.secrets.redact(&check.detail).into_owned();
+            self.secrets.redact_each(check.hints.iter_mut().chain([&mut check.detail]));
         }
         self.checks
     }
