@@ -4,7 +4,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response, StatusCode};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::api::{self, Api, Call, Reading, error_response};
@@ -77,8 +77,7 @@ impl ModelRoute {
         let mut content = (Limited::new(content, LARGEST_REQUEST).collect().await)
             .map_err(|cause| (StatusCode::PAYLOAD_TOO_LARGE, cause.to_string()))?
             .to_bytes();
-        let mut parsed: Value = serde_json::from_slice(&content)
-            .map_err(|cause| bad(format!("the body is not JSON: {cause}")))?;
+        let mut parsed = api::parse_body(&content).map_err(bad)?;
         if let Some(what) =
             api::remote_access(call, &parsed).filter(|_| !gateway.allows_web_tools())
         {

@@ -1,11 +1,13 @@
 //! What the gateway knows of the models' APIs.
 
+mod body;
 mod errors;
 mod reading;
 mod remote;
 
 use serde_json::Value;
 
+pub use self::body::parse_body;
 pub use self::errors::{classify, error_response};
 pub use self::reading::{Reading, Verdict};
 pub use self::remote::remote_access;
