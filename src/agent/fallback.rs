@@ -1,11 +1,12 @@
 //! Agents that stand in for one another.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Agent, Reply, Turn};
+use crate::model::threads::Lock;
 use crate::model::{Error, Outage, Result};
 use crate::sandbox::{Mount, Session};
 
@@ -32,7 +33,7 @@ struct Member {
 
 impl Member {
     fn rest(&self) -> MutexGuard<'_, Option<(Timestamp, Error)>> {
-        self.rest.lock().unwrap_or_else(PoisonError::into_inner)
+        self.rest.locked()
     }
 
     fn is_resting(&self) -> bool {

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::Budget;
 use super::caps::{self, Scope};
 use super::clock::Clock;
-use super::{Budget, lock};
 use crate::gateway::{Account, Meter, Served};
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, RunId, Status, Task, Usage};
 
 /// Why the budget ended a run.
@@ -84,11 +85,11 @@ impl Allowance {
 
     /// By the whole run, in earlier loops too.
     pub fn spent(&self) -> Usage {
-        lock(&self.0.spent).run
+        self.0.spent.locked().run
     }
 
     pub fn spent_by(&self, step: u32) -> Usage {
-        lock(&self.0.spent).steps.get(&step).copied().unwrap_or_default()
+        self.0.spent.locked().steps.get(&step).copied().unwrap_or_default()
     }
 
     /// Why the run was cancelled, if it was the budget's doing.
@@ -105,7 +106,7 @@ impl Allowance {
 
     /// Ends the run if it may take no more from the model.
     pub(super) fn check(&self) -> Result<(), String> {
-        let (budget, spent) = (&self.0.budget, lock(&self.0.spent).task);
+        let (budget, spent) = (&self.0.budget, self.0.spent.locked().task);
         if let Some(reason) = Scope::Task.reached(&budget.0.config.budgets, spent) {
             self.end(Overrun::Task(reason.clone()));
             return Err(reason);
@@ -136,8 +137,8 @@ impl Account for Tab {
         let (share, budget) = (&self.allowance.0, &self.allowance.0.budget.0);
         let cost = budget.config.price_of(model).map(|price| caps::cost(price, served));
         let usage = Usage::new(served.tokens, cost);
-        *lock(&budget.spent) += usage;
-        let mut spent = lock(&share.spent);
+        *budget.spent.locked() += usage;
+        let mut spent = share.spent.locked();
         spent.task += usage;
         spent.run += usage;
         *spent.steps.entry(self.step).or_default() += usage;

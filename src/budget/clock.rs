@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Allowance, Overrun, lock};
+use super::{Allowance, Overrun};
+use crate::model::threads::Lock;
 
 /// Timers stand still while a machine sleeps, so the wall clock is read again this often.
 const LONGEST_NAP: Duration = Duration::from_secs(20);
@@ -54,7 +55,7 @@ impl Allowance {
     }
 
     fn shift_clock(&self, steps: i32) {
-        let (budget, mut clock) = (&self.0.budget.0, lock(&self.0.clock));
+        let (budget, mut clock) = (&self.0.budget.0, self.0.clock.locked());
         if let Some(time) = clock.since.take().map(|it| it.elapsed()) {
             clock.worked += time;
             // A store that can't be written fails the run at its next checkpoint.

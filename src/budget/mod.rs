@@ -5,7 +5,7 @@ mod caps;
 mod clock;
 mod outage;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use jiff::{Timestamp, ZonedDateTime};
 use tokio::runtime::Handle;
@@ -16,6 +16,7 @@ use self::caps::{Deadline, Scope};
 pub use self::caps::{check_enforceable, check_prices};
 pub use self::clock::Working;
 use crate::config::Config;
+use crate::model::threads::Lock;
 use crate::model::{Error, ErrorKind, Result, Usage};
 use crate::store::{LoopId, Store};
 
@@ -116,7 +117,7 @@ impl Budget {
     }
 
     pub fn spent(&self) -> Usage {
-        *lock(&self.0.spent)
+        *self.0.spent.locked()
     }
 
     /// Fails once the loop has reached a cap on tokens or dollars.
@@ -145,8 +146,4 @@ impl Budget {
 
 fn time_is_up(deadline: &Deadline) -> Error {
     caps::loop_is_over(&format!("the loop's time is up ({})", deadline.cause))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

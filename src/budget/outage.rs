@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tokio_util::sync::CancellationToken;
 
-use super::{Allowance, Overrun, clock, lock};
+use super::{Allowance, Overrun, clock};
+use crate::model::threads::Lock;
 use crate::model::{Error, Events, Outage, Result};
 
 const FIRST_DELAY: Duration = Duration::from_secs(2);
@@ -46,7 +47,7 @@ impl Allowance {
             retries += 1;
             let mut what = "trying again at";
             if matches!(outage, Outage::Limited(Some(_))) {
-                let mut paused = lock(&budget.paused_until);
+                let mut paused = budget.paused_until.locked();
                 (*paused, what) = (paused.max(Some(until)), "all workers pause until");
             }
             events.warn(format!("{}; {what} {}", error.message, local(until)));
@@ -55,7 +56,7 @@ impl Allowance {
     }
 
     fn pause(&self) -> Option<Timestamp> {
-        lock(&self.0.budget.0.paused_until).filter(|until| *until > Timestamp::now())
+        self.0.budget.0.paused_until.locked().filter(|until| *until > Timestamp::now())
     }
 
     /// When to call again, or why not to.

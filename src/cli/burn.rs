@@ -1,6 +1,6 @@
 //! The commands that run tasks.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,6 +15,7 @@ use crate::burndown::pick::Filter;
 use crate::burndown::{Plan, Summary};
 use crate::config::{self, Flag};
 use crate::daemon::Client;
+use crate::model::threads::Lock;
 use crate::model::{Error, Event, Events, Result, Status};
 use crate::service::burn::{self, Context, Request};
 use crate::service::{Project, demo};
@@ -148,10 +149,10 @@ impl Call {
         let progress = Arc::new(Mutex::new(Progress::new(self.json)));
         let shown = progress.clone();
         let events = Events::new(move |record| {
-            shown.lock().unwrap_or_else(PoisonError::into_inner).show(&record);
+            shown.locked().show(&record);
         });
         let done = with_signals(events, self.json, work);
-        progress.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        progress.locked().clear();
         done
     }
 }

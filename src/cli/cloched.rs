@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use clap::{Args, Parser};
@@ -18,6 +18,7 @@ use super::verbose::Verbosity;
 use super::{Call, Exit, Program, exit, out};
 use crate::config;
 use crate::daemon::{Access, Address, Identity, Server, Token};
+use crate::model::threads::Lock;
 use crate::model::{Error, Events, Record, Result, text};
 use crate::service::hub::{Hub, Options};
 
@@ -174,7 +175,7 @@ fn log(is_json: bool) -> Events {
         if is_json {
             return drop(out::json(&record));
         }
-        let line = lines.lock().unwrap_or_else(PoisonError::into_inner).of(&record);
+        let line = lines.locked().of(&record);
         // A task's lines start with its id.
         let run = record.run_id.filter(|_| record.task_id.is_none());
         let run = run.map(|it| format!("{it} ")).unwrap_or_default();

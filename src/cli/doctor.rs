@@ -1,6 +1,6 @@
 //! `doctor`.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use console::{Term, style};
 
@@ -9,6 +9,7 @@ use super::burn::with_signals;
 use super::fit::Width;
 use super::progress::Progress;
 use super::{Call, Exit};
+use crate::model::threads::Lock;
 use crate::model::{Event, Events, Level, Result, text};
 use crate::service::burn::{self, Check, Health};
 
@@ -21,7 +22,7 @@ impl Call {
         let shown = progress.clone();
         // Warnings are left to the rows, and details are worth no line that stays.
         let events = Events::new(move |record| {
-            let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shown = shown.locked();
             let is_passing = record.event.is_detail() && matches!(*shown, Progress::Live(_));
             if is_passing || matches!(record.event, Event::Log { level: Level::Info, .. }) {
                 shown.show(&record);
@@ -29,7 +30,7 @@ impl Call {
         });
         let checks =
             with_signals(events, self.json, |it| burn::doctor(&self.folder, &settings.flags(), it));
-        progress.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        progress.locked().clear();
         let checks = checks?;
         self.show(&checks, |checks| checks.iter().map(row).collect())?;
         Ok(checks.iter().find_map(|it| it.fault).map_or(Exit::Success, Exit::from))

@@ -1,13 +1,14 @@
 //! Running the gate on a tree, and remembering the result.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::GateEntry;
 use crate::git::Oid;
+use crate::model::threads::Lock;
 use crate::model::{Events, Result, text};
 use crate::store::Store;
 use crate::workshop::{Failure, Job, Log, Losses, Role, Station, Workshop};
@@ -160,7 +161,7 @@ impl<'a> Gate<'a> {
     }
 
     fn reds(&self) -> MutexGuard<'_, VecDeque<(String, Failure)>> {
-        self.reds.lock().unwrap_or_else(PoisonError::into_inner)
+        self.reds.locked()
     }
 }
 

@@ -15,7 +15,7 @@ mod traffic;
 mod upstream;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
@@ -30,6 +30,7 @@ pub use self::provider::{Provider, Vendor};
 use self::proxy::Proxy;
 pub use self::traffic::Traffic;
 use self::upstream::Dialer;
+use crate::model::threads::Lock;
 use crate::model::{Events, Result};
 
 /// Takes the loopback connections that one command makes to the gateway's port.
@@ -100,7 +101,7 @@ impl Gateway {
 
     /// The `sandbox.network_allow` entries that would have let the refused requests through.
     pub fn denied(&self) -> Vec<String> {
-        lock(&self.0.denied).iter().cloned().collect()
+        self.0.denied.locked().iter().cloned().collect()
     }
 
     fn record_denial(&self, entry: &str) {
@@ -143,10 +144,6 @@ impl Drop for ModelAccess {
 
 /// Whether `item` was new, and there was room for it.
 fn remember(set: &Mutex<BTreeSet<String>>, item: &str) -> bool {
-    let mut set = lock(set);
+    let mut set = set.locked();
     set.len() < MOST_REMEMBERED && set.insert(item.to_owned())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,8 +9,9 @@ use hyper::body::{Frame, Incoming};
 use tokio_util::sync::CancellationToken;
 
 use super::api::{Reading, Verdict};
-use super::{Fault, FaultKind, Meter, lock};
+use super::{Fault, FaultKind, Meter};
 use crate::model::Secrets;
+use crate::model::threads::Lock;
 
 /// Agents retry for minutes, some for ever. After this many, the waiting is cloche's to do.
 const MOST_FAULTS_AT_FIRST: u32 = 3;
@@ -47,18 +48,18 @@ impl Watch {
     }
 
     pub fn traffic(&self) -> Traffic {
-        lock(&self.traffic).clone()
+        self.traffic.locked().clone()
     }
 
     /// The watch on a request that goes out now.
     pub fn asked(&self) -> Self {
-        let mut traffic = lock(&self.traffic);
+        let mut traffic = self.traffic.locked();
         traffic.waiting = true;
         Self { round: traffic.faults_in_a_row, ..self.clone() }
     }
 
     pub fn ended(&self, verdict: Verdict) {
-        let mut traffic = lock(&self.traffic);
+        let mut traffic = self.traffic.locked();
         // What ended the turn must still be the reason when it has ended.
         if traffic.gave_up {
             return;

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use git2::{Odb, OdbLookupFlags, Oid, Repository};
 
@@ -13,6 +13,7 @@ use super::commit::{added, loose_in};
 use super::files::At;
 use super::{Repo, command};
 use crate::model::Result;
+use crate::model::threads::Lock;
 
 /// How many commits `git log` shows an agent, at least.
 const DEPTH: usize = 100;
@@ -43,7 +44,7 @@ impl History {
 
     /// Brings in `commit`, and gives the content of a `shallow` file for a repository at it.
     pub(super) fn include(&self, repo: &Repo, commit: Oid) -> Result<Vec<u8>> {
-        let (git, odb) = (repo.git()?, self.odb.lock().unwrap_or_else(PoisonError::into_inner));
+        let (git, odb) = (repo.git()?, self.odb.locked());
         let has = |id: Oid| odb.exists_ext(id, OdbLookupFlags::NO_REFRESH);
         if !has(commit) && !self.link_loose(repo, &git, commit, &has)? {
             self.pack(repo, &git, commit, &has)?;

@@ -1,12 +1,13 @@
 //! A remote, reached through the git program, so that the user's credentials and URL rules apply.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use git2::{ErrorCode, Oid};
 
 use super::filters::LFS_POINTER;
 use super::{Repo, command};
+use crate::model::threads::Lock;
 use crate::model::{Error, Result};
 
 /// For one fetch or push. A server that has stalled must not hold a loop all night.
@@ -61,7 +62,7 @@ impl Remote {
 
     /// The branch's tip now, with its objects. `None` if the remote has no such branch.
     pub fn fetch(&self, branch: &str) -> Result<Option<Oid>> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.turn.locked();
         let (name, purpose) = (format!("refs/heads/{branch}"), self.purpose("fetch", branch));
         let listed = self.run(&["ls-remote", &self.name, &name], &purpose)?;
         let listed = String::from_utf8_lossy(&listed);
@@ -98,7 +99,7 @@ impl Remote {
     }
 
     fn update(&self, branch: &str, new: Option<Oid>, options: &[&str]) -> Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.turn.locked();
         let (source, purpose) =
             (new.map(|it| it.to_string()).unwrap_or_default(), self.purpose("push", branch));
         // git leaves LFS objects to a hook, and hooks are off.

@@ -4,12 +4,13 @@ use std::fs;
 use std::io::Write;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once};
 
 use git2::{ConfigLevel, ErrorCode, Oid, Reference, Repository};
 use sha2::{Digest, Sha256};
 
 use super::files::At;
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, text};
 
 const STATE_PATTERNS: [&str; 2] = ["/.norma/norma.db*", "/.norma/runs/"];
@@ -38,7 +39,7 @@ impl Deref for Handle<'_> {
 
 impl Drop for Handle<'_> {
     fn drop(&mut self) {
-        self.repo.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(self.git.take());
+        self.repo.idle.locked().extend(self.git.take());
     }
 }
 
@@ -77,7 +78,7 @@ impl Repo {
     }
 
     pub(super) fn git(&self) -> Result<Handle<'_>> {
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let idle = self.idle.locked().pop();
         let git = match idle {
             Some(git) => git,
             None => {

@@ -1,10 +1,11 @@
 //! A remote's branch as the target. The push is the compare-and-swap, and needs no journal: what
 //! has landed is read back from the remote.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::{Forge, Lander, Protected, holds, message};
 use crate::git::{Oid, Remote};
+use crate::model::threads::Lock;
 use crate::model::{Error, Events, Outcome, Result, RunId, Secrets, Status, TaskId};
 use crate::store::Pause;
 use crate::tracker::Edit;
@@ -63,7 +64,7 @@ impl Upstream {
     }
 
     pub(super) fn journal(&self) -> MutexGuard<'_, String> {
-        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+        self.journal.locked()
     }
 }
 

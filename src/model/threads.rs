@@ -1,4 +1,17 @@
-//! Sharing one piece of work between threads.
+//! Sharing work and state between threads.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub trait Lock<T> {
+    /// Ignores poison: a panic ends one run, and the others must still record how they end.
+    fn locked(&self) -> MutexGuard<'_, T>;
+}
+
+impl<T> Lock<T> for Mutex<T> {
+    fn locked(&self) -> MutexGuard<'_, T> {
+        self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// Gives `share(0)` to `share(count - 1)`. The first is done on this thread, even for a count of 0.
 pub fn on_threads<T: Send>(count: usize, share: impl Fn(usize) -> T + Sync) -> Vec<T> {

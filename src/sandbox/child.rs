@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::link::{Endings, Keeper, Link, MOST_LAST_WORDS};
 use super::orphans;
+use crate::model::threads::Lock;
 use crate::model::{Error, Result};
 
 /// How long a relay gets to end its processes and itself, before we do it.
@@ -74,7 +75,7 @@ type Job = Box<dyn FnOnce() + Send>;
 /// bubblewrap dies with the *thread* that started it, so all are started by one that never ends.
 fn on_lasting_thread(job: Job) -> io::Result<()> {
     static JOBS: Mutex<Option<mpsc::Sender<Job>>> = Mutex::new(None);
-    let mut slot = JOBS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut slot = JOBS.locked();
     let jobs = match &mut *slot {
         Some(jobs) => jobs,
         None => {

@@ -5,13 +5,14 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Project, runs};
 use crate::git::files::At;
+use crate::model::threads::Lock;
 use crate::model::{Error, Event, Record, Result, RunId};
 use crate::store::{RunRecord, Store};
 
@@ -99,13 +100,13 @@ impl Sightings {
     const SHELF_LIFE: Duration = Duration::from_millis(50);
 
     fn add(&self, folder: &Path, cursor: i64, now: Instant) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.locked();
         all.retain(|_, (at, _)| now - *at < Self::SHELF_LIFE);
         all.insert(folder.to_owned(), (now, cursor));
     }
 
     fn has(&self, folder: &Path, cursor: i64, now: Instant) -> bool {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = self.0.locked();
         all.get(folder).is_some_and(|(at, last)| *last == cursor && now - *at < Self::SHELF_LIFE)
     }
 }

@@ -16,7 +16,7 @@ mod usage;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use jiff::Timestamp;
 use rusqlite::types::Type;
@@ -31,6 +31,7 @@ pub use self::loops::LoopId;
 pub(crate) use self::runs::new_run_id;
 pub use self::runs::{NewRun, Pause, Progress, RunRecord};
 pub use self::steps::StepRecord;
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, RunId};
 
 const DATABASE: &str = ".norma/norma.db";
@@ -72,7 +73,7 @@ impl Store {
     }
 
     fn db(&self) -> MutexGuard<'_, Connection> {
-        self.db.lock().unwrap_or_else(PoisonError::into_inner)
+        self.db.locked()
     }
 
     fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {

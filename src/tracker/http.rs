@@ -1,6 +1,6 @@
 //! A blocking JSON client for a hosted service: one request at a time, patient with its limits.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::gateway::{Environment, Fetcher};
+use crate::model::threads::Lock;
 use crate::model::{Error, Outage, Result, text};
 
 pub use hyper::Method;
@@ -118,7 +119,7 @@ impl Service {
 
     /// Any reply but an outage or a rate limit, which are errors with `outage` set.
     pub fn send(&self, call: &Call) -> Result<Reply> {
-        let mut quiet_until = self.quiet_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut quiet_until = self.quiet_until.locked();
         let mut url = self.url(call.path)?;
         let mut pauses = PAUSES.iter().filter(|_| call.repeatable);
         for _ in 0..MOST_TRIES {

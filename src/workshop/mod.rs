@@ -6,7 +6,7 @@ mod sieves;
 mod station;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,7 @@ use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::git::files::{self, At};
 use crate::git::{History, Repo};
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, Secrets};
 use crate::sandbox::{Limits, Sandbox, Spec};
 
@@ -149,6 +150,6 @@ impl Workshop {
     }
 
     fn pools(&self) -> MutexGuard<'_, [Pool; 3]> {
-        self.pools.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pools.locked()
     }
 }

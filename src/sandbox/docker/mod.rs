@@ -10,7 +10,7 @@ mod remote;
 
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -39,6 +39,7 @@ use super::orphans::{INSTANCE_LABEL, MACHINE_LABEL, Marks, OWNER_LABEL, random_n
 use super::session::{Places, START_DEADLINE, inside};
 use super::{Mount, Sandbox, Session, Setting, Spec, support, trial};
 use crate::config::{SandboxConfig, SandboxKind};
+use crate::model::threads::Lock;
 use crate::model::{Error, Result};
 
 pub const DOCKERFILE: &str = ".norma/Dockerfile";
@@ -173,8 +174,7 @@ impl Container {
                 let _ = timeout_at(deadline, creation).await;
                 // What cannot be removed here is reported by the next sweep.
                 let _ = remove(&client, &name).await;
-                String::from_utf8_lossy(&stderr.lock().unwrap_or_else(PoisonError::into_inner))
-                    .into()
+                String::from_utf8_lossy(&stderr.locked()).into()
             }
         });
         created.await.map_err(io::Error::other)??;
@@ -199,7 +199,7 @@ impl Container {
         let stdout = attached.output.map(move |output| match output.map_err(io::Error::other)? {
             LogOutput::StdOut { message } => io::Result::Ok(message),
             other => {
-                let mut kept = stderr.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut kept = stderr.locked();
                 kept.extend_from_slice(other.as_ref());
                 kept.truncate(MOST_LAST_WORDS);
                 Ok(Bytes::new())

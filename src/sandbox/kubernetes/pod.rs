@@ -1,7 +1,7 @@
 //! One pod's life: made, waited for, given the relay, and removed.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future;
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::cluster::{Cluster, Failure, ask};
 use super::exec::{self, Carrier, Stdio};
 use super::status::{self, NEEDED_TOOLS, Progress};
+use crate::model::threads::Lock;
 use crate::model::{Error, Events, Result};
 use crate::sandbox::link::{Endings, Keeper};
 use crate::sandbox::session::START_DEADLINE;
@@ -144,7 +145,7 @@ impl Launcher {
 
     fn wait_for_room(&self, reason: &str, deadline: Instant) -> Result<()> {
         if Instant::now() < deadline {
-            let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut told = self.told.locked();
             if *told != reason {
                 self.events.warn(format!("waiting for room in the cluster: {reason}"));
                 reason.clone_into(&mut told);
@@ -186,7 +187,7 @@ impl Launcher {
         }
         // It shares nothing with a successor, so there is no need to wait for its node.
         if may_exist && self.cluster.delete(&name, 0).await.is_err() {
-            self.left.lock().unwrap_or_else(PoisonError::into_inner).push(name);
+            self.left.locked().push(name);
         }
         reason
     }
@@ -208,7 +209,7 @@ impl Launcher {
     /// Waits until every dropped pod is deleted, or can't be.
     pub async fn settle(&self) {
         self.endings.settle().await;
-        let left = std::mem::take(&mut *self.left.lock().unwrap_or_else(PoisonError::into_inner));
+        let left = std::mem::take(&mut *self.left.locked());
         let removals = left.iter().map(|name| async move {
             if let Err(Failure { message, .. }) = self.cluster.delete(name, 0).await {
                 self.events

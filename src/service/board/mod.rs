@@ -9,13 +9,14 @@ mod tasks;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sha2::{Digest, Sha256};
 
 pub use self::files::{Piece, Span};
 use self::standings::{Memory, Standings};
 use super::{Project, report, runs};
+use crate::model::threads::Lock;
 use crate::model::{Result, RunState, text};
 use crate::report::Report;
 use crate::report::dashboard::view::Group;
@@ -35,7 +36,7 @@ pub struct Board {
 
 impl Boards {
     pub fn open(&self, project: Arc<Project>) -> Result<Board> {
-        let memory = lock(&self.0).entry(project.root().to_owned()).or_default().clone();
+        let memory = self.0.locked().entry(project.root().to_owned()).or_default().clone();
         Ok(Board { store: project.store()?, project, memory })
     }
 }
@@ -71,7 +72,7 @@ impl Board {
 
     /// Has the next request ask the tracker again, as after an edit.
     pub fn forget(&self) {
-        lock(&self.memory).forget();
+        self.memory.locked().forget();
     }
 
     /// `None` if no loop has run.
@@ -92,10 +93,6 @@ impl Board {
 
     fn standings(&self) -> Result<Arc<Standings>> {
         let facts = self.facts()?;
-        lock(&self.memory).standings(&self.project, facts)
+        self.memory.locked().standings(&self.project, facts)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,7 +19,7 @@ mod witness;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +29,7 @@ pub use self::job::{Ending, Job, LoopOrder, Order, Response, Tally};
 pub use self::look::{Listed, Page, Turn};
 pub use self::refusal::{Ground, Refusal, Reply};
 use crate::config::Flag;
+use crate::model::threads::Lock;
 use crate::model::{Events, Result};
 use crate::service::logs::Sightings;
 use crate::store::{JobId, Ledger};
@@ -112,7 +113,7 @@ impl Hub {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        locked(&self.state)
+        self.state.locked()
     }
 
     /// Changes an open job, and stores it. A job that has ended is left alone.
@@ -144,8 +145,4 @@ impl Hub {
     fn serves(&self, job: &Job) -> bool {
         self.only.is_empty() || self.only.contains(&job.project)
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

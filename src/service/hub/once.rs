@@ -5,7 +5,8 @@ use std::sync::PoisonError;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Ground, Hub, Reply, locked};
+use super::{Ground, Hub, Reply};
+use crate::model::threads::Lock;
 use crate::model::{Error, text};
 
 impl Hub {
@@ -41,7 +42,7 @@ impl Hub {
 
     /// A client may send again while its first try is still being answered.
     fn await_turn<'a>(&'a self, key: &'a str) -> Answering<'a> {
-        let keys = self.answered.wait_while(locked(&self.answering), |it| it.contains(key));
+        let keys = self.answered.wait_while(self.answering.locked(), |it| it.contains(key));
         keys.unwrap_or_else(PoisonError::into_inner).insert(key.to_owned());
         Answering { hub: self, key }
     }
@@ -54,7 +55,7 @@ struct Answering<'a> {
 
 impl Drop for Answering<'_> {
     fn drop(&mut self) {
-        locked(&self.hub.answering).remove(self.key);
+        self.hub.answering.locked().remove(self.key);
         self.hub.answered.notify_all();
     }
 }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::{Ground, Hub, Reply, locked};
+use super::{Ground, Hub, Reply};
 use crate::git::Repo;
 use crate::git::files::At;
+use crate::model::threads::Lock;
 use crate::model::{Error, Result};
 use crate::service::Project;
 use crate::store::Store;
@@ -40,7 +41,7 @@ impl Hub {
     /// The project that holds `folder`, for looking at.
     pub fn project(&self, folder: &Path) -> Reply<Arc<Project>> {
         let root = self.root_of(folder)?;
-        let known = locked(&self.known);
+        let known = self.known.locked();
         match known.get(&root).filter(|it| it.read_at.elapsed() < FRESH) {
             Some(entry) => Ok(entry.project.clone()),
             None => {
@@ -52,7 +53,7 @@ impl Hub {
 
     /// Why the config on disk is not the one in use, as of the last look at the project.
     pub(crate) fn warning_on(&self, root: &Path) -> Option<String> {
-        let known = locked(&self.known);
+        let known = self.known.locked();
         let Entry { project, warning, .. } = known.get(root)?;
         warning.as_ref().map(|it| crate::gateway::secrets(project.config()).redact(it).into_owned())
     }
@@ -60,7 +61,7 @@ impl Hub {
     /// The project with its config as it is now, or else the last good one and a warning.
     pub(super) fn reload(&self, root: &Path) -> Result<(Arc<Project>, Option<String>)> {
         let opened = Project::open(root, &self.flags).map(Arc::new);
-        let mut known = locked(&self.known);
+        let mut known = self.known.locked();
         let (project, warning) = match (opened, known.get(root)) {
             (Ok(project), _) => (project, None),
             (Err(error), None) => return Err(error),
@@ -83,13 +84,13 @@ impl Hub {
 
     /// `None` if nothing has run there.
     pub(super) fn store(&self, project: &Project) -> Result<Option<Arc<Store>>> {
-        let shared = locked(&self.known).get(project.root()).and_then(|it| it.store.upgrade());
+        let shared = self.known.locked().get(project.root()).and_then(|it| it.store.upgrade());
         if let Some(shared) = shared.filter(|it| it.is_in_place()) {
             return Ok(Some(shared));
         }
         let store = project.store()?.map(Arc::new);
         if let Some((entry, store)) =
-            locked(&self.known).get_mut(project.root()).zip(store.as_ref())
+            self.known.locked().get_mut(project.root()).zip(store.as_ref())
         {
             entry.store = Arc::downgrade(store);
         }
@@ -121,7 +122,7 @@ impl Hub {
     }
 
     pub(super) fn root_of(&self, folder: &Path) -> Reply<PathBuf> {
-        if locked(&self.known).contains_key(folder) {
+        if self.known.locked().contains_key(folder) {
             return Ok(folder.to_owned());
         }
         let shown = folder.display();

@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, Params, Row};
@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{json, now, to_json};
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, RunId};
 
 /// As for a project's store, a released one never changes.
@@ -195,8 +196,7 @@ impl Ledger {
     }
 
     fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&self.db.lock().unwrap_or_else(PoisonError::into_inner))
-            .map_err(|cause| explain(&self.name, &cause))
+        work(&self.db.locked()).map_err(|cause| explain(&self.name, &cause))
     }
 }
 

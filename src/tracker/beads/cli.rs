@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::locate::Location;
 use super::parse;
+use crate::model::threads::Lock;
 use crate::model::{Comment, Error, Result, Task, TaskId};
 use crate::tracker::NewTask;
 use crate::tracker::outside::program;
@@ -97,7 +98,7 @@ impl BeadsCli {
     }
 
     fn comments(&self, id: &TaskId, count: u64) -> Result<Vec<Comment>> {
-        let mut all = self.comments.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.comments.locked();
         let known = all.entry(id.clone()).or_default();
         if known.len() as u64 != count {
             let printed = self.run("cloche", &["comments", "--json"], &[id.as_str()])?;

@@ -14,7 +14,7 @@ mod snapshot;
 mod spelling;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use jiff::Timestamp;
 
@@ -28,6 +28,7 @@ pub(super) use self::parse::task as read_row;
 use self::snapshot::Snapshot;
 use super::{Backlog, Edit, NewTask, Tracker};
 use crate::config::TrackerConfig;
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, Task};
 
 /// How often a write starts again because someone saved the file under it.
@@ -102,7 +103,7 @@ impl BeadsFile {
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        self.cache.locked()
     }
 
     /// `None` if there is no file.

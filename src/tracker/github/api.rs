@@ -1,12 +1,13 @@
 //! GitHub's REST API, for one repository.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::gateway::Environment;
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, text};
 use crate::tracker::http::{Call, Manners, Method, Reply, Service};
 
@@ -132,7 +133,7 @@ impl GitHub {
 
     /// As `write`, for a caller that expects some refusals.
     pub fn try_write(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
-        let mut next_write = self.next_write.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_write = self.next_write.locked();
         std::thread::sleep(next_write.saturating_duration_since(Instant::now()));
         let body = Some(body).filter(|it| !it.is_null());
         let reply = self.service.send(&Call::new(method, &self.below(path), body));
@@ -152,7 +153,7 @@ impl GitHub {
     }
 
     fn read(&self, path: &str) -> Result<Reply> {
-        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut remembered = self.remembered.locked();
         // A full last page may have gained a successor and kept its tag.
         let known = remembered.get(path).filter(|it| {
             it.body.as_array().is_none_or(|items| items.len() < 100)

@@ -1,13 +1,14 @@
 //! GitHub Issues as a backlog. A claim is a comment, and the oldest one wins.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::GitHub;
 use crate::config::TrackerConfig;
+use crate::model::threads::Lock;
 use crate::model::{Comment, Result, Task, TaskId};
 use crate::tracker::http::{Method, encoded};
 use crate::tracker::outside::remote::{
@@ -49,7 +50,7 @@ impl Issues {
         if self.login()? == login {
             return Ok(true);
         }
-        let mut writers = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut writers = self.writers.locked();
         if let Some((_, may)) = writers.get(login).filter(|(at, _)| at.elapsed() < MEMORY) {
             return Ok(*may);
         }
@@ -144,13 +145,13 @@ impl Issues {
             entry.add_parent(self.bystander(&parent)?);
         }
         entry.raw = issue;
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = self.seen.locked();
         seen.insert(entry.id().to_owned(), (Instant::now(), entry.clone()));
         Ok(entry)
     }
 
     fn unchanged(&self, issue: &Value) -> Option<Entry> {
-        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = self.seen.locked();
         let (at, entry) = seen.get(&string(&issue["number"]))?;
         let signs = ["updated_at", "comments", "issue_dependencies_summary", "sub_issues_summary"];
         let is_same = signs.iter().all(|it| entry.raw[it] == issue[it]);

@@ -5,10 +5,11 @@ pub mod program;
 pub mod remote;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::remote::{Ability, Claim, Entry, Remote};
 use super::{Backlog, BeadsFile, Change, Edit, NewTask, Scope, Tracker};
+use crate::model::threads::Lock;
 use crate::model::{Error, Result, Task, TaskId, text};
 
 const TAKEN: &str = "in_progress";
@@ -63,7 +64,7 @@ impl Outside {
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.locked()
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Known) -> T) -> T {

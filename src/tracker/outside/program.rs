@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::gateway::Environment;
+use crate::model::threads::Lock;
 use crate::model::{Error, Outage, Result, text, trace};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -40,7 +41,7 @@ impl Ended {
 
 /// `what` names it in errors.
 pub fn run(mut command: Command, input: &str, what: String) -> Result<Ended> {
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = TURN.locked();
     let timed = trace::timed!(Info, "{what}");
     match finish(&mut command, input) {
         Ok((status, stdout, stderr)) => {

@@ -1,9 +1,10 @@
 //! What `doctor` has found.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
+use crate::model::threads::Lock;
 use crate::model::{Error, ErrorKind, Event, Events, Level, Result, Secrets};
 
 /// In the order in which they are shown.
@@ -47,7 +48,7 @@ impl Findings {
         let (kept, progress) = (warnings.clone(), progress.clone());
         let events = Events::new(move |record| match record.event {
             Event::Log { level: Level::Warning, message } => {
-                kept.lock().unwrap_or_else(PoisonError::into_inner).push(message);
+                kept.locked().push(message);
             }
             _ => progress.forward(record),
         });
@@ -102,7 +103,7 @@ impl Findings {
     }
 
     fn add(&mut self, mut check: Check) {
-        for warning in self.warnings.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for warning in self.warnings.locked().drain(..) {
             check.status = check.status.max(Health::Warning);
             check.detail += &format!("\n{warning}");
         }
