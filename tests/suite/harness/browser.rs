@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::parts;
+use super::{parts, world};
 
 /// Only ends a test that would otherwise hang.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -32,6 +32,21 @@ const FLAGS: &[&str] = &[
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-pipe",
 ];
+
+/// Gives the place to click, and keeps the element in `aim` until a click has hit it.
+const AIM: &str = "(it) => {
+    it.scrollIntoView({ block: 'nearest' });
+    const box = it.getClientRects()[0];
+    const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
+    if (!it.contains(document.elementFromPoint(x, y))) return false;
+    if (!('aim' in window)) addEventListener('click', (click) => {
+        if (!aim || aim.contains(click.target)) return void (aim = null);
+        click.preventDefault();
+        click.stopImmediatePropagation();
+    }, true);
+    window.aim = it;
+    return [x, y];
+}";
 
 pub struct Browser {
     child: Child,
@@ -154,21 +169,19 @@ impl Browser {
         ))
     }
 
-    /// Waits until nothing covers the element.
+    /// Waits until nothing covers the element. A live page may move it between the aim and the
+    /// click, which is then swallowed and made again.
     #[track_caller]
     fn click_element(&mut self, element: &str) -> &mut Self {
-        let place = self.await_value(&format!(
-            "document.readyState == 'complete' && ((it) => {{
-                it.scrollIntoView({{ block: 'nearest' }});
-                const box = it.getClientRects()[0];
-                const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
-                return it.contains(document.elementFromPoint(x, y)) && [x, y];
-            }})({element})"
-        ));
-        for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({ "type": kind, "x": place[0], "y": place[1], "button": "left", "clickCount": 1 });
-            self.call("Input.dispatchMouseEvent", event);
-        }
+        world::until("a click to hit", || {
+            let place = self
+                .await_value(&format!("document.readyState == 'complete' && ({AIM})({element})"));
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event = json!({ "type": kind, "x": place[0], "y": place[1], "button": "left", "clickCount": 1 });
+                self.call("Input.dispatchMouseEvent", event);
+            }
+            self.eval("Boolean(window.aim)") != true
+        });
         self
     }
 
