@@ -15,6 +15,7 @@ pub use self::allowance::{Allowance, Overrun};
 use self::caps::{Deadline, Scope};
 pub use self::caps::{check_enforceable, check_prices};
 pub use self::clock::Working;
+pub(crate) use self::outage::backoff;
 use crate::config::Config;
 use crate::model::threads::Lock;
 use crate::model::{Error, ErrorKind, Result, Usage};

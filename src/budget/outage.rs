@@ -66,9 +66,7 @@ impl Allowance {
         if retries >= most {
             return Err(format!("the step has had its {most} retries (`budgets.max_retries`)"));
         }
-        let delay = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(retries)).min(LONGEST_DELAY);
-        // So that workers do not all come back at once.
-        let mut delay = delay.mul_f64(0.75 + fastrand::f64() / 4.0).min(longest);
+        let mut delay = backoff(FIRST_DELAY, LONGEST_DELAY, retries).min(longest);
         if let Outage::Limited(Some(reset)) = outage {
             let left = Duration::try_from(reset.duration_since(now)).unwrap_or_default();
             delay = delay.max(left + MARGIN);
@@ -100,6 +98,12 @@ impl Allowance {
             }
         });
     }
+}
+
+/// A delay that doubles with each retry. It varies, so that workers do not all come back at once.
+pub(crate) fn backoff(first: Duration, longest: Duration, retries: u32) -> Duration {
+    let delay = first.saturating_mul(2_u32.saturating_pow(retries)).min(longest);
+    delay.mul_f64(0.75 + fastrand::f64() / 4.0)
 }
 
 fn local(time: Timestamp) -> String {

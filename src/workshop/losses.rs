@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::Workshop;
+use crate::budget::backoff;
 use crate::model::{Error, Events, Result};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -41,9 +42,7 @@ impl Losses {
             let hint = format!("{what} has had its {most} retries (`budgets.max_retries`)");
             return Err(error.with_loss(false).hint(hint));
         }
-        let delay = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(self.0)).min(LONGEST_DELAY);
-        // So that workers do not all come back at once.
-        let delay = delay.mul_f64(0.75 + fastrand::f64() / 4.0).min(budgets.max_wait.0);
+        let delay = backoff(FIRST_DELAY, LONGEST_DELAY, self.0).min(budgets.max_wait.0);
         self.0 += 1;
         events
             .warn(format!("{error}; {what} starts again in a new sandbox ({} of {most})", self.0));
