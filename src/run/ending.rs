@@ -4,20 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Run;
 use super::checkpoint::Checkpoint;
+use super::record::{LONGEST_QUESTION, QUESTION, Record, shell_word};
 use super::session::Cause;
 use crate::budget::Overrun;
 use crate::config::Delivery;
 use crate::git::{Oid, Repo};
-use crate::landing::{Lander, Target};
+use crate::landing::Lander;
 use crate::model::{
     Error, ErrorKind, Event, Outcome, Result, RunId, RunState, Status, TaskId, Usage, text,
 };
 use crate::store::{Pause, Store};
-use crate::tracker::{Change, Edit};
-
-pub(crate) const STOPPED: &str = "stopped by `cloche stop`";
-const LONGEST_EVIDENCE: usize = 1500;
-const LONGEST_QUESTION: usize = 4000;
 
 /// Why a workflow gives nothing to land.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,66 +52,6 @@ pub struct Report {
     pub fault: Option<Error>,
     pub cause: Option<Cause>,
     pub usage: Usage,
-}
-
-/// All that is recorded of a run that did not land.
-struct Record {
-    status: Status,
-    state: RunState,
-    reason: String,
-    hint: String,
-    evidence: String,
-    /// Of guidance that came too late. In the note, the task's next run reads it.
-    unheard: Option<String>,
-    pause: Option<Pause>,
-    /// With this the task gets a note, which parks it or not.
-    parks: Option<bool>,
-    /// A signal ended it. A run with no task goes on after nothing else but a crash.
-    is_by_signal: bool,
-}
-
-impl Record {
-    /// The task waits for a person.
-    fn parked(reason: String, hint: String) -> Self {
-        let (status, state, evidence) = (Status::Stopped, RunState::Failed, String::new());
-        Self {
-            status,
-            state,
-            reason,
-            hint,
-            evidence,
-            unheard: None,
-            pause: None,
-            parks: Some(true),
-            is_by_signal: false,
-        }
-    }
-
-    /// The task is as it was, and its next run goes on from the checkpoint.
-    fn paused(reason: String, hint: &str) -> Self {
-        let (state, pause) = (RunState::Cancelled, Some(Pause::Interrupted));
-        Self { state, pause, parks: None, ..Self::parked(reason, hint.to_owned()) }
-    }
-
-    fn stopped_by_request(task: &TaskId) -> Self {
-        let id = shell_word(task);
-        let hint = format!("`cloche task run {id}` goes on; `cloche task retry {id}` starts over");
-        Self { parks: Some(true), ..Self::paused(STOPPED.to_owned(), &hint) }
-    }
-
-    fn note(&self, (run, task): (&RunId, &TaskId), outcome: &Outcome, park: bool) -> Edit {
-        let (run, status) = (run.clone(), self.status);
-        let mut parts = vec![format!("Run {run} {status}: {}", outcome.reason)];
-        let evidence = text::head_and_tail(self.evidence.trim(), LONGEST_EVIDENCE);
-        parts.extend((!evidence.is_empty()).then(|| evidence.into_owned()));
-        let unheard = self.unheard.iter().map(|it| text::head_and_tail(it, LONGEST_QUESTION));
-        parts.extend(unheard.map(|it| format!("Also, {it}")));
-        parts.extend(outcome.branch.iter().map(|it| format!("The work is on the branch {it}.")));
-        parts.push(format!("Next: {}.", self.hint));
-        let text = text::printable(&parts.join("\n\n")).into_owned();
-        let counts = status == Status::Failed;
-        Target::edit(task, Change::Attempt { run, status, counts, park, text })
-    }
 }
 
 impl Run<'_> {
@@ -257,7 +193,7 @@ impl Run<'_> {
                 // The step tells the note from that on the same question, asked earlier in this run.
                 evidence: format!("It asked at step {}.", self.checkpoint.last_step),
                 ..Record::parked(
-                    format!("the agent asks: {}", text::head_and_tail(&question, LONGEST_QUESTION)),
+                    format!("{QUESTION}{}", text::head_and_tail(&question, LONGEST_QUESTION)),
                     format!("reply in a comment, or run `cloche task answer {id} TEXT`"),
                 )
             },
@@ -293,7 +229,7 @@ impl Run<'_> {
                     &format!("`cloche task run {how}{id}` has the agent repair it"),
                 )
             },
-            Ending::Cut(_) if self.runner.interrupt.is_cancelled() => interrupted(),
+            Ending::Cut(_) if self.runner.interrupt.is_cancelled() => Record::interrupted(),
             Ending::Cut(error) if error.kind == ErrorKind::Interrupted => {
                 Record::stopped_by_request(&self.task.id)
             }
@@ -346,11 +282,6 @@ fn cut(error: Error, fault: &mut Option<Error>) -> Record {
     Record::paused(reason.to_owned(), "no attempt is counted; the next loop goes on from here")
 }
 
-fn interrupted() -> Record {
-    let hint = "run the same command again, and it goes on from here";
-    Record { is_by_signal: true, ..Record::paused("interrupted".to_owned(), hint) }
-}
-
 /// Puts the change so far on the task's branch, or else on one of the run's own.
 pub(super) fn keep(
     repo: &Repo,
@@ -367,11 +298,4 @@ pub(super) fn keep(
     let Some(task) = task else { return repo.keep_run(run, base, commit, tree).map(Some) };
     let message = format!("Work on {} that has not landed", task.escaped());
     repo.keep(task, run, base, tree, &message).map(Some)
-}
-
-/// The id as it can be pasted into a shell.
-fn shell_word(id: &TaskId) -> String {
-    let id = text::one_line(id.as_str(), 200);
-    let word = shlex::try_quote(&id).map_or_else(|_| id.clone(), Into::into);
-    if id.starts_with('-') { format!("-- {word}") } else { word }
 }

@@ -271,7 +271,7 @@ pub(super) fn set_aside(
         None => {}
     }
     if task.is_none() && was_stopped {
-        outcome.reason = ending::STOPPED.to_owned();
+        outcome.reason = super::STOPPED.to_owned();
     } else if task.is_none() {
         // Even with no checkpoint, it can start over under its id.
         pause = Some(Pause::Interrupted);

@@ -6,9 +6,8 @@ use super::Board;
 use super::standings::Standings;
 use crate::model::{Comment, Error, Result, Status, Task, TaskId};
 use crate::report::dashboard::view::{Ask, Group, Need};
+use crate::run::{QUESTION, gist};
 use crate::store::Pause;
-
-const QUESTION: &str = "the agent asks: ";
 
 impl Board {
     pub(super) fn ask(&self, standings: &Standings, task: &Task) -> Result<Option<Ask>> {
@@ -67,11 +66,4 @@ impl Board {
                 .hint("look at what it needs now")
         })
     }
-}
-
-/// A note without the run's id at its start, and its branch and advice at its end.
-fn gist(note: &str) -> &str {
-    let told = note.strip_prefix("Run ").and_then(|it| it.split_once(": ")).map_or(note, |it| it.1);
-    let ends = ["\n\nThe work is on the branch ", "\n\nNext: "];
-    ends.iter().find_map(|end| told.rsplit_once(end)).map_or(told, |it| it.0)
 }
