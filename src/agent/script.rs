@@ -7,6 +7,7 @@ use git2::{FileMode, Repository};
 use super::Context;
 use crate::model::{Error, Result};
 
+/// Only those whose operand is surely a file, as a missing one is refused: `bun test` names none.
 const INTERPRETERS: &[&str] =
     &["sh", "bash", "dash", "zsh", "python", "node", "ruby", "perl", "php", "lua"];
 

@@ -6,6 +6,9 @@ use super::Protected;
 use crate::git::{Change, Entry, Oid, Repo};
 use crate::model::{Result, Secrets, text};
 
+/// Fewer deleted files never hold a change, however small the project.
+const FEWEST_HELD: usize = 3;
+
 /// Why the change from the tree `onto` to `built` must wait for approval, if it must.
 pub fn reason(
     repo: &Repo,
@@ -56,7 +59,7 @@ fn deletion(repo: &Repo, onto: Oid, changes: &[Change]) -> Result<Option<String>
     let gone = changes.iter().filter(is_gone).filter_map(|it| it.old);
     let deleted = gone.filter(|old| !arrived.contains(&old.id)).count();
     // Counting the files takes a walk of the whole tree.
-    if !is_much(deleted, deleted) {
+    if deleted < FEWEST_HELD {
         return Ok(None);
     }
     let files = repo.count_files(onto)?;
@@ -66,8 +69,8 @@ fn deletion(repo: &Repo, onto: Oid, changes: &[Change]) -> Result<Option<String>
 
 fn is_much(deleted: usize, files: usize) -> bool {
     match deleted {
-        0..3 => false,
-        3..10 => deleted * 2 >= files,
+        0..FEWEST_HELD => false,
+        FEWEST_HELD..10 => deleted * 2 >= files,
         10..500 => deleted * 4 >= files,
         500.. => true,
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+/// Errs on the side of more: protecting a name that is no file costs nothing.
 const INTERPRETERS: &[&str] = &[
     ".", "source", "sh", "bash", "dash", "zsh", "ksh", "python", "node", "ruby", "perl", "php",
     "lua", "bun", "tsx", "pwsh",

@@ -158,7 +158,7 @@ fn check(config: &Config, workflow: &Workflow, step: &Step, purpose: Purpose) ->
             "use `cloche run`, which works on a copy",
         );
     }
-    if step.gate || matches!(step.action, Action::Gate) {
+    if step.runs_gate() {
         config.gate()?;
     }
     Ok(())
@@ -195,7 +195,7 @@ fn agents_for(
     workflow: &Workflow,
     step: &Step,
 ) -> Result<Vec<(String, AgentConfig)>> {
-    if !matches!(step.action, Action::Agent { .. }) {
+    if !step.is_agent() {
         return Ok(Vec::new());
     }
     let profile = config.profiles.get(&config.profile);

@@ -71,7 +71,7 @@ impl Compiler<'_, '_> {
                 self.out.error(&block.kind.span, "a step takes one `container` block", "keep one");
             }
         }
-        if matches!(step.action, Action::Agent { .. }) {
+        if step.is_agent() {
             step.agent = agent.or(&self.default_agent);
             step.skills = self.skills(&fields);
         }

@@ -178,8 +178,7 @@ impl Wiring<'_, '_> {
     fn check_references(&mut self) {
         let steps = self.workflow.steps.iter().zip(&self.written.steps);
         let named = steps.flat_map(|(step, written)| {
-            let key =
-                if matches!(step.action, Action::Agent { .. }) { "prompt" } else { "approval" };
+            let key = if step.is_agent() { "prompt" } else { "approval" };
             let outputs = step.outputs_read().map(move |name| (name, key));
             let names = outputs.chain(step.prompt_step.as_deref().map(|it| (it, "prompt_step")));
             names.filter_map(|(name, key)| {
