@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const BACKLOG: &str = ".beads/issues.jsonl";
-/// Only ends a test that would otherwise hang.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// Only ends a test that would otherwise hang. On a busy machine, a pod can take minutes.
+const PATIENCE: Duration = Duration::from_secs(360);
 
 /// Defined for every agent script. `$PROBE` is a folder outside the workspace, which only the
 /// `local` sandbox can reach.
