@@ -14,7 +14,9 @@ use super::link::Endings;
 use super::orphans::Marks;
 use super::session::{Places, inside};
 use super::toolchains::Toolchains;
-use super::{Mount, STAND_IN_FOR_ROOT, Sandbox, Session, Setting, Spec, child, support};
+use super::{
+    Mount, STAND_IN_FOR_ROOT, Sandbox, Session, Setting, Spec, child, mount_race, support,
+};
 use crate::config::SandboxKind;
 use crate::model::{Error, Result};
 
@@ -89,6 +91,15 @@ impl Bubblewrap {
         })?;
         Ok(bubblewrap)
     }
+
+    async fn launch(&self, arguments: &Arguments) -> Result<Session> {
+        let mut command = Command::new(&self.program);
+        command.args(&arguments.0).current_dir("/");
+        command.args(["--remount-ro", "/", "--chdir", inside::WORKSPACE, inside::RELAY]);
+        command.args(&self.limits);
+        let link = child::launch(command, self.marks.next(), &self.endings).await?;
+        Session::open(link, Places::isolated(), &self.variables).await
+    }
 }
 
 #[async_trait]
@@ -114,12 +125,13 @@ impl Sandbox for Bubblewrap {
         for mount in &spec.mounts {
             arguments.add("--ro-bind", [&mount.host, &self.inside(mount)]);
         }
-        let mut command = Command::new(&self.program);
-        command.args(arguments.0).current_dir("/");
-        command.args(["--remount-ro", "/", "--chdir", inside::WORKSPACE, inside::RELAY]);
-        command.args(&self.limits);
-        let link = child::launch(command, self.marks.next(), &self.endings).await?;
-        Session::open(link, Places::isolated(), &self.variables).await
+        for _ in 1..mount_race::TRIES {
+            match self.launch(&arguments).await {
+                Err(error) if mount_race::explains(&error.message) => {}
+                outcome => return outcome,
+            }
+        }
+        self.launch(&arguments).await
     }
 
     async fn sweep(&self) -> Result<usize> {

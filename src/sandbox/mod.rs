@@ -16,6 +16,7 @@ mod kubernetes;
 mod line;
 mod link;
 mod local;
+pub(crate) mod mount_race;
 mod orphans;
 mod session;
 mod stream;

@@ -110,7 +110,7 @@ impl Bench {
         self.machine.site.repo_root.clone()
     }
 
-    async fn connect(&self, config: &AgentConfig, events: &Events) -> Result<Arc<dyn Agent>> {
+    pub async fn connect(&self, config: &AgentConfig, events: &Events) -> Result<Arc<dyn Agent>> {
         let (sandbox, gateway, repo_root) = (&self.sandbox, &self.gateway, &self.repo());
         let secrets = &Secrets::new([("TOKEN".to_owned(), SECRET.to_owned())]);
         let context = Context {

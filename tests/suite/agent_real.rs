@@ -176,8 +176,12 @@ async fn calls_an_mcp_server(real: Real) {
 
 /// Has the agent write `a.txt` in a mode, and says whether it could.
 async fn can_write(bench: Bench, agent: &AgentConfig, permissions: Permissions) -> Result<bool> {
-    let model =
-        Model::start(|asked| asked.in_turn([Answer::bash("touch a.txt"), summary("Tried")]));
+    // Codex's sandbox may lose a race with another test's container. A model would try again.
+    let model = Model::start(|asked| {
+        let results = asked.tool_results();
+        let has_run = results.iter().any(|it| !it.contains("bwrap: Can't bind mount"));
+        if has_run || results.len() == 5 { summary("Tried") } else { Answer::bash("touch a.txt") }
+    });
     let bench = bench.with_env(&[], &model.env());
     let ask = Ask { prompt: "Work", permissions: Some(permissions), ..Ask::default() };
     assert_eq!(bench.turn(agent, ask).await.reply?.failure, None);

@@ -56,6 +56,7 @@ mod sandbox;
 mod sandbox_docker;
 mod sandbox_endings;
 mod sandbox_isolation;
+mod sandbox_mount_race;
 mod sandbox_remote;
 mod sandbox_rig;
 mod sandbox_stream;

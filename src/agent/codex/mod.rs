@@ -18,7 +18,7 @@ use super::program::{Product, Program, strings};
 use super::{Context, output};
 use crate::config::{AgentConfig, McpServer, Permissions};
 use crate::model::{Error, Result};
-use crate::sandbox::{Mount, Session};
+use crate::sandbox::{Mount, Session, mount_race};
 
 const PRODUCT: Product = Product {
     title: "Codex",
@@ -124,7 +124,14 @@ impl Adapter for Codex {
 
 async fn sandbox_fault(name: &str, program: &Program, probe: &mut Probe) -> Result<Option<Error>> {
     let argv = [program.argv.clone(), strings(["sandbox", "--", "sh", "-c", ":"])].concat();
-    let (exit, said) = probe.run(argv, Vec::new()).await?;
+    let (mut exit, mut said) = probe.run(argv.clone(), Vec::new()).await?;
+    // On Linux, Codex's sandbox is bubblewrap, and binds `/`.
+    for _ in 1..mount_race::TRIES {
+        if exit.success() || !mount_race::explains(&said) {
+            break;
+        }
+        (exit, said) = probe.run(argv.clone(), Vec::new()).await?;
+    }
     Ok((!exit.success()).then(|| {
         Error::unusable(format!("Codex can't be restricted here, as its own sandbox fails: {said}"))
             .hint(format!(

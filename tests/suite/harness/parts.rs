@@ -102,7 +102,11 @@ pub fn chromium() -> Option<()> {
 }
 
 pub fn bubblewrap() -> Option<()> {
-    program(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"])
+    // Binding `/` fails now and then, while other tests' containers go away.
+    let system = ["/usr", "/bin", "/lib", "/lib64", "/nix/store"];
+    let binds = system.into_iter().flat_map(|it| ["--ro-bind-try", it, it]);
+    let argv = ["bwrap", "--unshare-all", "--proc", "/proc"].into_iter().chain(binds);
+    program(&argv.chain(["/bin/sh", "-c", ":"]).collect::<Vec<_>>())
 }
 
 /// It refuses a user who has no account, as in many containers.
