@@ -89,7 +89,7 @@ fn on_lasting_thread(job: Job) -> io::Result<()> {
 }
 
 fn spawn(mut command: Command) -> io::Result<Child> {
-    // A child that another thread forked while the relay was being written holds it until its exec.
+    // A relay that was just installed stays busy for an instant after its writers' lock has gone.
     for _ in 0..200 {
         match command.spawn() {
             Err(cause) if cause.kind() == io::ErrorKind::ExecutableFileBusy => {

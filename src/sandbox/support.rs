@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempPath};
 
 use super::Site;
 use super::session::inside;
@@ -100,12 +101,42 @@ fn install(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         return Ok(());
     }
     let write = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(content)?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.as_file().sync_data()?;
-        // Closed first, as a program that is open for writing cannot be run.
-        Ok(file.into_temp_path().persist(path)?)
+        Ok(close_everywhere(file)?.persist(path)?)
     };
     write().map_err(|cause| Error::io("write", path, &cause))
+}
+
+/// A program that is open for writing cannot be run, and a child that another thread has forked
+/// holds a copy of `file` until its exec. The copies share one lock, which goes with the last.
+fn close_everywhere(file: NamedTempFile) -> io::Result<TempPath> {
+    file.as_file().lock()?;
+    let path = file.into_temp_path();
+    File::open(&path)?.lock_shared()?;
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn a_file_counts_as_closed_only_when_its_last_copy_is() {
+        let (file, is_let_go) = (NamedTempFile::new().unwrap(), AtomicBool::new(false));
+        let copy = file.as_file().try_clone().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(Duration::from_millis(100));
+                is_let_go.store(true, Ordering::SeqCst);
+                drop(copy);
+            });
+            close_everywhere(file).unwrap();
+            assert!(is_let_go.load(Ordering::SeqCst));
+        });
+    }
 }
