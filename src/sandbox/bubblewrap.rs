@@ -125,13 +125,13 @@ impl Sandbox for Bubblewrap {
         for mount in &spec.mounts {
             arguments.add("--ro-bind", [&mount.host, &self.inside(mount)]);
         }
-        for _ in 1..mount_race::TRIES {
+        let mut failures = mount_race::Failures::default();
+        loop {
             match self.launch(&arguments).await {
-                Err(error) if mount_race::explains(&error.message) => {}
+                Err(error) if failures.allow_retry(&error.message) => {}
                 outcome => return outcome,
             }
         }
-        self.launch(&arguments).await
     }
 
     async fn sweep(&self) -> Result<usize> {

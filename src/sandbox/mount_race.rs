@@ -4,10 +4,17 @@
 //! between, as a container's or a snap's does, it fails before it has run anything.
 
 /// How many times a start is tried before the fault counts as lasting.
-pub const TRIES: usize = 5;
+const TRIES: usize = 5;
 
-/// Whether the race may be why bubblewrap said this. The words that follow vary, so any failed
-/// bind counts: a lasting one costs only the tries.
-pub fn explains(said: &str) -> bool {
-    said.contains("bwrap: Can't bind mount")
+/// The failures of one start.
+#[derive(Default)]
+pub struct Failures(usize);
+
+impl Failures {
+    /// Counts a failure at which bubblewrap said this, and tells whether to start it again. The
+    /// race's words vary, so any failed bind qualifies: a lasting one costs only the tries.
+    pub fn allow_retry(&mut self, said: &str) -> bool {
+        self.0 += 1;
+        self.0 < TRIES && said.contains("bwrap: Can't bind mount")
+    }
 }

@@ -124,14 +124,14 @@ impl Adapter for Codex {
 
 async fn sandbox_fault(name: &str, program: &Program, probe: &mut Probe) -> Result<Option<Error>> {
     let argv = [program.argv.clone(), strings(["sandbox", "--", "sh", "-c", ":"])].concat();
-    let (mut exit, mut said) = probe.run(argv.clone(), Vec::new()).await?;
     // On Linux, Codex's sandbox is bubblewrap, and binds `/`.
-    for _ in 1..mount_race::TRIES {
-        if exit.success() || !mount_race::explains(&said) {
-            break;
+    let mut failures = mount_race::Failures::default();
+    let (exit, said) = loop {
+        let (exit, said) = probe.run(argv.clone(), Vec::new()).await?;
+        if exit.success() || !failures.allow_retry(&said) {
+            break (exit, said);
         }
-        (exit, said) = probe.run(argv.clone(), Vec::new()).await?;
-    }
+    };
     Ok((!exit.success()).then(|| {
         Error::unusable(format!("Codex can't be restricted here, as its own sandbox fails: {said}"))
             .hint(format!(
