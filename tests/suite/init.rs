@@ -1,12 +1,13 @@
 //! Setting a repository up.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use cloche::config::{self, Config, Variables};
 use cloche::service::init::{Report, init_with};
 use tempfile::TempDir;
+
+use crate::harness::program;
 
 const FILES: [&str; 3] = [".norma/config.yaml", ".norma/Dockerfile", ".beads/issues.jsonl"];
 const NPM: (&str, &str) = ("package.json", r#"{"scripts": {"test": "node --test"}}"#);
@@ -35,8 +36,8 @@ fn read(root: &Path, name: &str) -> String {
 
 /// A PATH with a `claude` that leaves a mark if it is run.
 fn path_with_claude() -> (TempDir, Variables) {
-    let bin = project(&[("claude", "#!/bin/sh\n: >\"$0.ran\"\n")]);
-    fs::set_permissions(bin.path().join("claude"), Permissions::from_mode(0o755)).unwrap();
+    let bin = project(&[]);
+    program::write(bin.path().join("claude"), "#!/bin/sh\n: >\"$0.ran\"\n");
     let variables = Variables::from([("PATH".into(), bin.path().into())]);
     (bin, variables)
 }

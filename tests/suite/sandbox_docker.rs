@@ -1,8 +1,7 @@
 //! Finding an engine and an image, and choosing a sandbox.
 
-use std::fs::{self, Permissions};
 use std::io::{BufReader, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 use std::process;
 
@@ -11,7 +10,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::harness::model::{Request, Server};
-use crate::harness::parts;
+use crate::harness::{parts, program};
 use crate::need;
 use crate::sandbox_rig::{self, Machine, Rig, assert_has, docker, of_kind, with_image};
 
@@ -98,8 +97,8 @@ async fn auto_takes_the_best_sandbox_says_which_and_never_takes_local() {
     for part in ["no sandbox can be used", "no `bwrap` on PATH", "--sandbox local"] {
         assert_has(&refusal, part);
     }
-    let broken = bare.write("bin/bwrap", "#!/bin/sh\necho 'bwrap: no namespaces' >&2; exit 1");
-    fs::set_permissions(broken, Permissions::from_mode(0o755)).unwrap();
+    let broken = "#!/bin/sh\necho 'bwrap: no namespaces' >&2; exit 1";
+    program::write(bare.root.join("bin/bwrap"), broken);
     let refusal = bare.refusal(&auto).await;
     assert_has(&refusal, "the sandbox did not start: bwrap: no namespaces");
     assert_has(&refusal, "it needs unprivileged user namespaces");

@@ -8,6 +8,7 @@ use cloche::config::{SandboxConfig, SandboxKind};
 use cloche::sandbox::{Exit, Mount};
 
 use crate::gateway::Site;
+use crate::harness::program;
 use crate::need;
 use crate::sandbox_rig::{self, Machine, Rig, assert_has, exchange_with, in_each};
 
@@ -110,8 +111,8 @@ async fn processes_are_limited(config: SandboxConfig) {
 async fn bubblewrap_shows_the_tools_in_a_home_and_nothing_else_of_it() {
     let config = need!(sandbox_rig::bubblewrap());
     let machine = Machine::new();
-    let tool = machine.write("me/.cargo/bin/tool", "#!/bin/sh\ncat \"$RUSTUP_HOME/version\"");
-    fs::set_permissions(&tool, Permissions::from_mode(0o755)).unwrap();
+    let script = "#!/bin/sh\ncat \"$RUSTUP_HOME/version\"";
+    program::write(machine.root.join("me/.cargo/bin/tool"), script);
     machine.write("me/.rustup/version", "1.0");
     let hidden = ["me/.ssh/key", "me/.cargo/credentials.toml", "me/notes", "repo/bin/script"];
     let hidden = hidden.map(|path| machine.write(path, "private"));

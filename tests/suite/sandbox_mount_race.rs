@@ -1,13 +1,13 @@
 //! bubblewrap fails if a mount goes away while it starts, and that must not count as broken.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use cloche::config::{AgentConfig, AgentKind, Permissions};
 use cloche::model::Events;
 
 use crate::agent::{Bench, claude};
+use crate::harness::program;
 use crate::need;
 use crate::sandbox_rig::{self, Machine, assert_has};
 
@@ -30,9 +30,7 @@ impl Stumbler {
             if [ "$(wc -l < "$0.calls")" -le "$(cat "$0.times")" ]; then cat "$0.words" >&2; exit 1; fi
             {then}"#
         );
-        let program = machine.write(&format!("bin/{name}"), &script);
-        fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
-        Self { program }
+        Self { program: program::write(machine.root.join("bin").join(name), &script) }
     }
 
     fn fails(&self, times: usize, words: &str) {

@@ -13,5 +13,6 @@ pub mod linear;
 pub mod model;
 mod model_wire;
 pub mod parts;
+pub mod program;
 pub mod pulls;
 pub mod world;
