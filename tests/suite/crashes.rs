@@ -6,6 +6,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
 use crate::harness::parts;
+use crate::harness::program;
 use crate::harness::world::{BACKLOG, Running, World, until};
 use crate::need;
 
@@ -158,8 +159,8 @@ fn cut_at(stage: Stage) -> World {
 
 fn cut(world: World, stage: Stage) -> World {
     if stage == Stage::Signing {
-        fs::write(world.beside("sign"), SIGNER).unwrap();
-        world.sh(r#"chmod +x "$TMPDIR/sign"; git config gpg.program "$TMPDIR/sign""#);
+        program::write(world.beside("sign"), SIGNER);
+        world.sh(r#"git config gpg.program "$TMPDIR/sign""#);
         world.sh("git config commit.gpgsign true");
     }
     let running = world.spawn("loop");

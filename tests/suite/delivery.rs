@@ -46,8 +46,7 @@ pub fn branches(world: &World) -> String {
 }
 
 fn hook(world: &World, name: &str, script: &str) {
-    world.write(&format!("../remote.git/hooks/{name}"), &format!("#!/bin/sh\n{script}\n"));
-    world.sh(&format!("chmod +x ../remote.git/hooks/{name}"));
+    world.program(&format!("../remote.git/hooks/{name}"), &format!("#!/bin/sh\n{script}\n"));
 }
 
 const PUSH: &str = "loop --continue --deliver push";

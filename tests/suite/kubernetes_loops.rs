@@ -191,12 +191,12 @@ fn the_nightly_job_passes_term_on_to_its_loop_and_waits_for_it() {
     let container = &job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0];
     let world = World::empty();
     world.write("job.sh", container["args"][0].as_str().unwrap());
-    world.write("bin/git", "#!/bin/sh\nmkdir -p project");
-    world.write(
+    world.program("bin/git", "#!/bin/sh\nmkdir -p project");
+    world.program(
         "bin/cloche",
         "#!/bin/sh\ntrap 'echo in good order; exit 130' TERM\nkill $PPID\n\
          while kill -0 $PPID; do sleep 0.05; done",
     );
-    let said = world.sh(r#"chmod +x bin/*; PATH="$PWD/bin:$PATH" sh -e job.sh || echo $?"#);
+    let said = world.sh(r#"PATH="$PWD/bin:$PATH" sh -e job.sh || echo $?"#);
     assert_eq!(said, "in good order\n130");
 }

@@ -27,12 +27,12 @@ fn an_archive_holds_programs_that_run_with_their_manuals_and_has_a_checksum() {
     // Scripts that call the programs stand in for them, as debug builds take long to compress.
     let built = Path::new(env!("CARGO_BIN_EXE_cloche")).parent().unwrap().display();
     for program in PROGRAMS {
-        world.write(
+        world.program(
             &format!("built/{program}"),
             &format!("#!/bin/sh\nexec '{built}/{program}' \"$@\"\n"),
         );
     }
-    world.sh(&format!("chmod +x built/*; '{ROOT}/scripts/pack' built some-target dist"));
+    world.sh(&format!("'{ROOT}/scripts/pack' built some-target dist"));
     let name = format!("cloche-{VERSION}-some-target");
     world.sh(&format!(
         "cd dist; sha256sum -c {name}.tar.gz.sha256 || shasum -c {name}.tar.gz.sha256"

@@ -127,8 +127,8 @@ fn guidance_during_the_commit_is_refused() {
         if grep -q Cloche-Task; then : >"$PROBE/signing"; until [ -e "$PROBE/go" ]; do sleep 0.02; done; fi
         printf '\n[GNUPG:] SIG_CREATED \n' >&2
         printf -- '-----BEGIN PGP SIGNATURE-----\n\nx\n-----END PGP SIGNATURE-----\n'"#;
-    world.write("../sign", signer);
-    world.sh(r#"chmod +x ../sign; git config gpg.program "$TMPDIR/sign"; git config commit.gpgSign true"#);
+    world.program("../sign", signer);
+    world.sh(r#"git config gpg.program "$TMPDIR/sign"; git config commit.gpgSign true"#);
     let running = world.spawn("loop");
     world.await_mark("signing");
     world.cloche("steer a 'Use tabs'").exits(2).says("too late");

@@ -25,9 +25,8 @@ fn each_example_runs_as_its_last_line_says() {
         let name = example.split_whitespace().nth(1).unwrap().trim_matches('"');
         let expected = example.rsplit_once("// A run: ").unwrap().1;
         let world = World::new().agent(AGENT).config(json!({ "workflow": name }));
-        world.write("ci/lint", "#!/bin/sh\n");
-        world.write("ci/test", "#!/bin/sh\n! grep -x 1 attempt\n");
-        world.sh("chmod +x ci/*");
+        world.program("ci/lint", "#!/bin/sh\n");
+        world.program("ci/test", "#!/bin/sh\n! grep -x 1 attempt\n");
         let world = world.file(".cloche/example.cloche", example).tasks(&["a"]);
 
         let warnings =

@@ -119,8 +119,8 @@ impl World {
     pub fn wrapping(self, program: &str, script: &str) -> Self {
         let real = self.sh(&format!("command -v {program}"));
         let path = format!("../wrappers/{program}");
-        self.write(&path, &format!("#!/bin/sh\n{script}\nexec '{real}' \"$@\"\n"));
-        let folder = self.sh(&format!("chmod +x {path}; cd ../wrappers; pwd"));
+        self.program(&path, &format!("#!/bin/sh\n{script}\nexec '{real}' \"$@\"\n"));
+        let folder = self.sh("cd ../wrappers; pwd");
         let search = format!("{folder}:{}", self.env["PATH"]);
         self.var("PATH", &search)
     }
@@ -162,6 +162,10 @@ impl World {
         let path = self.root.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
+    }
+
+    pub fn program(&self, path: &str, script: &str) {
+        super::program::write(self.root.join(path), script);
     }
 
     #[track_caller]
